@@ -1,0 +1,1 @@
+"""The audit spec, the Prefect flow and the command line."""

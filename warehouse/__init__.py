@@ -1,0 +1,1 @@
+"""Everything DuckDB: reading study tables and storing results."""
