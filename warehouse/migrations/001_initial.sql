@@ -1,6 +1,6 @@
 -- Results are stored once, under a key that hashes everything they depend on. A run lists the
 -- keys it used. The `store` schema is private; the views in `main` are the public interface.
-CREATE SCHEMA IF NOT EXISTS store;
+-- The writer fills `ordinal`, which numbers the rows of one key in the order they were given.
 
 CREATE TABLE store.runs (
     run_id INTEGER, audit VARCHAR, started_at TIMESTAMP, finished_at TIMESTAMP,  -- UTC
@@ -41,17 +41,23 @@ CREATE TABLE store.s_values (
     key VARCHAR, along VARCHAR, status VARCHAR, s DOUBLE, kl DOUBLE, s_adjusted DOUBLE,
     ci_low DOUBLE, ci_high DOUBLE, ess DOUBLE, p_noise DOUBLE, p_heterogeneity DOUBLE,
     wald DOUBLE, wald_df INTEGER, movable BOOLEAN, testable BOOLEAN, significant BOOLEAN,
-    carrying_rows BIGINT, concentrated BOOLEAN, note VARCHAR
+    carrying_rows BIGINT, concentrated BOOLEAN, note VARCHAR,
+    ordinal INTEGER
 );
 -- `low` and `high` bound a numeric cell. `shifted_share` is NULL where no flip is reachable.
 CREATE TABLE store.cells (
     key VARCHAR, along VARCHAR, position INTEGER, cell VARCHAR, low DOUBLE, high DOUBLE,
-    n BIGINT, share DOUBLE, shifted_share DOUBLE, effect DOUBLE, effect_se DOUBLE
+    n BIGINT, share DOUBLE, shifted_share DOUBLE, effect DOUBLE, effect_se DOUBLE,
+    ordinal INTEGER
 );
 CREATE TABLE store.movers (
-    key VARCHAR, variable VARCHAR, mean DOUBLE, shifted_mean DOUBLE, shift_sd DOUBLE
+    key VARCHAR, variable VARCHAR, mean DOUBLE, shifted_mean DOUBLE, shift_sd DOUBLE,
+    ordinal INTEGER
 );
-CREATE TABLE store.curves (key VARCHAR, along VARCHAR, kl DOUBLE, lower DOUBLE, upper DOUBLE);
+CREATE TABLE store.curves (
+    key VARCHAR, along VARCHAR, kl DOUBLE, lower DOUBLE, upper DOUBLE,
+    ordinal INTEGER
+);
 
 -- A moment transfer (method 'moments') or a risk-constrained one (method 'risk').
 CREATE TABLE store.transfers (
@@ -66,7 +72,8 @@ CREATE TABLE store.transfers (
 -- `strength` is the share of the gap that was asked to close, from 0 to 1.
 CREATE TABLE store.balance (
     key VARCHAR, variable VARCHAR, moment VARCHAR, source DOUBLE, target DOUBLE, weighted DOUBLE,
-    before DOUBLE, after DOUBLE, strength DOUBLE, p_value DOUBLE, why VARCHAR
+    before DOUBLE, after DOUBLE, strength DOUBLE, p_value DOUBLE, why VARCHAR,
+    ordinal INTEGER
 );
 
 -- One estimand term pooled over studies.
@@ -80,20 +87,25 @@ CREATE TABLE store.pools (
 -- `left_out` holds the reason where a study is not pooled. `loo_` values leave this study out.
 CREATE TABLE store.pool_studies (
     key VARCHAR, study VARCHAR, estimate DOUBLE, std_error DOUBLE, weight DOUBLE, left_out VARCHAR,
-    loo_estimate DOUBLE, loo_ci_low DOUBLE, loo_ci_high DOUBLE, loo_tau2 DOUBLE
+    loo_estimate DOUBLE, loo_ci_low DOUBLE, loo_ci_high DOUBLE, loo_tau2 DOUBLE,
+    ordinal INTEGER
 );
 CREATE TABLE store.pool_moderators (
     key VARCHAR, moderator VARCHAR, coefficient DOUBLE, std_error DOUBLE,
-    ci_low DOUBLE, ci_high DOUBLE, p_value DOUBLE
+    ci_low DOUBLE, ci_high DOUBLE, p_value DOUBLE,
+    ordinal INTEGER
 );
 -- `ratio` is sqrt(kl_needed / kl_observed_max): how many times the largest real shift a flip takes.
 CREATE TABLE store.pool_directions (
     key VARCHAR, along VARCHAR, k INTEGER, p_combined DOUBLE, significant BOOLEAN,
     times_worst INTEGER, kl_needed DOUBLE, kl_observed_median DOUBLE, kl_observed_max DOUBLE,
-    largest_shift_study VARCHAR, ratio DOUBLE
+    largest_shift_study VARCHAR, ratio DOUBLE,
+    ordinal INTEGER
 );
 -- `method` is 'naive', 'guided' or 'all'.
 CREATE TABLE store.pool_backtests (
     key VARCHAR, method VARCHAR, k INTEGER, rmse DOUBLE, mae DOUBLE,
-    coverage DOUBLE, median_width DOUBLE, pi_coverage DOUBLE, pi_median_width DOUBLE
+    coverage DOUBLE, median_width DOUBLE, pi_coverage DOUBLE, pi_median_width DOUBLE,
+    tau2 DOUBLE,
+    ordinal INTEGER
 );

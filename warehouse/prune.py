@@ -1,0 +1,40 @@
+"""Bounding the warehouse's history."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from svengine.errors import ArgumentError, did_you_mean
+from warehouse.database import edit_warehouse, open_warehouse
+from warehouse.store import delete_results, tables_with, unused_keys
+
+_OLD_RUNS = """
+    SELECT run_id FROM store.runs WHERE audit = coalesce(?, audit)
+    QUALIFY row_number() OVER (PARTITION BY audit ORDER BY run_id DESC) > ?
+"""
+
+
+@dataclass(frozen=True)
+class Pruned:
+    runs: int
+    results: int
+    bytes_before: int
+    bytes_after: int
+
+
+def prune(path: Path, keep: int, audit: str | None = None) -> Pruned:
+    """Keep the last `keep` runs of each audit, or of the one named, and the results they use."""
+    if keep < 1:
+        raise ArgumentError(f"At least one run must be kept, not {keep}.")
+    with open_warehouse(path) as connection:
+        audits = [name for (name,) in connection.sql("SELECT DISTINCT audit FROM runs").fetchall()]
+    if audit is not None and audit not in audits:
+        raise ArgumentError(f"{path} holds no audit {audit!r}. {did_you_mean(audit, audits)}")
+
+    bytes_before = path.stat().st_size
+    with edit_warehouse(path, compact=True) as connection:
+        old = [run_id for (run_id,) in connection.execute(_OLD_RUNS, [audit, keep]).fetchall()]
+        for table in tables_with(connection, "run_id"):
+            connection.execute(f"DELETE FROM {table} WHERE list_contains(?, run_id)", [old])
+        keys = unused_keys(connection)
+        delete_results(connection, keys)
+    return Pruned(len(old), len(keys), bytes_before, path.stat().st_size)

@@ -1,0 +1,39 @@
+"""Users' own questions to the warehouse."""
+
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from warehouse.database import open_warehouse
+from warehouse.errors import WarehouseError
+from warehouse.sql import Connection, brief
+
+
+def query(path: Path, sql: str) -> pa.Table:
+    """Run SQL that can read the warehouse but not change it."""
+    with open_warehouse(path) as connection:
+        try:
+            if not connection.extract_statements(sql):
+                raise WarehouseError("The query is empty.")
+            result = connection.sql(sql)
+            return pa.table({}) if result is None else result.to_arrow_table()
+        except duckdb.CatalogException as error:
+            views = ", ".join(view_names(connection))
+            raise WarehouseError(f"{brief(error)} The views are: {views}.") from error
+        except duckdb.Error as error:
+            raise WarehouseError(brief(error)) from error
+
+
+def public_views(path: Path) -> list[str]:
+    with open_warehouse(path) as connection:
+        return view_names(connection)
+
+
+def view_names(connection: Connection) -> list[str]:
+    """The public views: those with a twin over all runs, which users' own views lack."""
+    names = connection.execute(
+        "SELECT view_name FROM duckdb_views() "
+        "WHERE database_name = current_database() AND schema_name = 'all_runs' ORDER BY ALL"
+    ).fetchall()
+    return [name for (name,) in names]

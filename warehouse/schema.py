@@ -1,0 +1,54 @@
+"""The warehouse's version, and the migrations that raise it."""
+
+from importlib.resources import files
+from pathlib import Path
+
+from warehouse.errors import WarehouseError
+from warehouse.sql import Connection
+
+# In order: a warehouse at version N has had the first N applied.
+MIGRATIONS = sorted(
+    (each for each in (files("warehouse") / "migrations").iterdir() if each.name.endswith(".sql")),
+    key=lambda each: each.name,
+)
+
+_LEDGER = """
+CREATE SCHEMA IF NOT EXISTS store;
+CREATE TABLE IF NOT EXISTS store.migrations (version INTEGER, name VARCHAR, applied_at TIMESTAMP)
+"""
+
+
+def checked_version(connection: Connection, path: Path) -> int:
+    """The version of the attached warehouse. Refuses one that this program must not touch."""
+    tables = connection.execute(
+        "SELECT schema_name, table_name FROM duckdb_tables() "
+        "WHERE database_name = current_database()"
+    ).fetchall()
+    if not tables:
+        return 0
+    if ("store", "migrations") not in tables:
+        raise WarehouseError(
+            f"{path} is a database, but not an svengine warehouse. Choose another output folder."
+        )
+    [(version,)] = connection.execute(
+        "SELECT coalesce(max(version), 0) FROM store.migrations"
+    ).fetchall()
+    if version > len(MIGRATIONS):
+        raise WarehouseError(
+            f"{path} was written by a newer svengine: its schema is version {version}, and this "
+            f"one knows up to {len(MIGRATIONS)}. Upgrade svengine, or choose another output folder."
+        )
+    return version
+
+
+def migrate(connection: Connection, path: Path) -> None:
+    """Apply what is missing. Each migration commits together with its row in the ledger."""
+    applied = checked_version(connection, path)
+    for version, migration in enumerate(MIGRATIONS[applied:], start=applied + 1):
+        connection.begin()
+        connection.execute(_LEDGER)
+        connection.execute(migration.read_text(encoding="utf-8"))
+        connection.execute(
+            "INSERT INTO store.migrations VALUES (?, ?, now())", [version, migration.name]
+        )
+        connection.commit()

@@ -1,0 +1,174 @@
+"""Storing a run, and looking up what earlier runs have stored."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from warehouse.database import edit_warehouse, fetch_rows, open_warehouse
+from warehouse.errors import WarehouseError
+from warehouse.sql import Connection, identifier
+
+# A list of rows, or a mapping of columns of equal length.
+Rows = Sequence[Mapping[str, Any]] | Mapping[str, Any]
+
+_USED_KEYS = """
+    SELECT run_id, key FROM store.run_units
+    UNION ALL SELECT run_id, key FROM store.run_transfers
+    UNION ALL SELECT run_id, key FROM store.run_pools
+"""
+_STORED_KEYS = """
+    SELECT key FROM store.units
+    UNION ALL SELECT key FROM store.transfers
+    UNION ALL SELECT key FROM store.pools
+"""
+
+
+def store_run(
+    path: Path,
+    run: Mapping[str, Any],
+    lists: Mapping[str, Rows],
+    results: Mapping[str, Mapping[str, Rows]],
+) -> int:
+    """Store a finished run, wholly or not at all, and return its id.
+
+    `lists` holds the `run_` tables, which name the keys that the run used. `results` holds the
+    tables of each key that was computed; a key that is already stored is replaced.
+    """
+    by_table: dict[str, list[tuple[str, Rows]]] = defaultdict(list)
+    for key, tables in results.items():
+        for table, rows in tables.items():
+            by_table[table].append((key, rows))
+
+    with edit_warehouse(path) as connection:
+        [(run_id,)] = connection.execute(
+            "SELECT coalesce(max(run_id), 0) + 1 FROM store.runs"
+        ).fetchall()
+        delete_results(connection, results.keys() & _stored_keys(connection))
+        for table, groups in by_table.items():
+            _insert(connection, table, "key", groups)
+        for table, rows in {"runs": [run], **lists}.items():
+            _insert(connection, table, "run_id", [(run_id, rows)])
+        _check_complete(connection, run_id, path)
+    return run_id
+
+
+def known_keys(path: Path) -> set[str]:
+    """The keys of every stored unit, transfer and pool."""
+    if not path.exists():
+        return set()
+    with open_warehouse(path) as connection:
+        return _stored_keys(connection)
+
+
+def known_units(
+    path: Path, keys: Iterable[str] | None = None, summaries: bool = True
+) -> dict[str, dict[str, Any]]:
+    """The stored row of each unit among `keys` (default: all), by key."""
+    if not path.exists():
+        return {}
+    sql = "SELECT * FROM store.units" if summaries else "SELECT * EXCLUDE summary FROM store.units"
+    with open_warehouse(path) as connection:
+        if keys is not None:
+            _register_keys(connection, keys)
+            sql += " WHERE key IN (FROM given_keys)"
+        units = fetch_rows(connection, sql)
+    for unit in units:
+        if unit.get("summary") is not None:
+            unit["summary"] = json.loads(unit["summary"])
+    return {unit["key"]: unit for unit in units}
+
+
+def delete_results(connection: Connection, keys: set[str]) -> None:
+    if not keys:
+        return
+    _register_keys(connection, keys)
+    for table in set(tables_with(connection, "key")) - set(tables_with(connection, "run_id")):
+        connection.execute(f"DELETE FROM {table} WHERE key IN (FROM given_keys)")
+
+
+def unused_keys(connection: Connection) -> set[str]:
+    sql = f"({_STORED_KEYS}) EXCEPT SELECT key FROM ({_USED_KEYS})"
+    return {key for (key,) in connection.execute(sql).fetchall()}
+
+
+def tables_with(connection: Connection, column: str) -> list[str]:
+    """The qualified names of the store's tables that have this column."""
+    names = connection.execute(
+        "SELECT table_name FROM duckdb_columns() "
+        "WHERE database_name = current_database() AND schema_name = 'store' AND column_name = ?",
+        [column],
+    ).fetchall()
+    return [f"store.{identifier(name)}" for (name,) in names]
+
+
+def _stored_keys(connection: Connection) -> set[str]:
+    return {key for (key,) in connection.execute(_STORED_KEYS).fetchall()}
+
+
+def _register_keys(connection: Connection, keys: Iterable[str]) -> None:
+    connection.register("given_keys", pa.table({"key": pa.array(list(keys), pa.string())}))
+
+
+def _check_complete(connection: Connection, run_id: int, path: Path) -> None:
+    lost = connection.execute(
+        f"SELECT key FROM ({_USED_KEYS}) WHERE run_id = ? EXCEPT ({_STORED_KEYS})", [run_id]
+    ).fetchall()
+    if lost:
+        raise WarehouseError(
+            f"{len(lost)} of the results that this run reuses are no longer in {path}: it was "
+            "pruned or replaced meanwhile. Run the audit again."
+        )
+
+
+def _insert(
+    connection: Connection, table: str, owner_column: str, groups: Sequence[tuple[Any, Rows]]
+) -> None:
+    """Insert every owner's rows as one Arrow table. The owner is a key or a run's id."""
+    target = f"store.{identifier(table)}"
+    empty = connection.sql(f"FROM {target} LIMIT 0")
+    is_json = {
+        name: str(kind) == "JSON" for name, kind in zip(empty.columns, empty.types, strict=True)
+    }
+    schema = empty.to_arrow_table().schema
+    columns = _stacked(groups, schema.names, owner_column)
+    arrays = [
+        pa.array(
+            map(_as_json, values) if is_json[name] else values,
+            schema.field(name).type,
+            from_pandas=True,  # NaN becomes NULL
+        )
+        for name, values in columns.items()
+    ]
+    connection.register("new_rows", pa.table(arrays, names=schema.names))
+    connection.execute(f"INSERT INTO {target} FROM new_rows")
+
+
+def _stacked(
+    groups: Sequence[tuple[Any, Rows]], names: list[str], owner_column: str
+) -> dict[str, list[Any]]:
+    stacked: dict[str, list[Any]] = {name: [] for name in names}
+    for owner, rows in groups:
+        given = dict(rows) if isinstance(rows, Mapping) else _transposed(rows)
+        if unknown := given.keys() - stacked.keys():
+            raise KeyError(f"{sorted(unknown)} are not among the columns {names}")
+        count = len(next(iter(given.values()), ()))
+        given |= {owner_column: [owner] * count, "ordinal": range(count)}
+        absent = [None] * count
+        for name, values in stacked.items():
+            values.extend(given.get(name, absent))
+    return stacked
+
+
+def _transposed(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    names = {name for row in rows for name in row}
+    return {name: [row.get(name) for row in rows] for name in names}
+
+
+def _as_json(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return json.dumps(value, default=lambda array: array.tolist())
