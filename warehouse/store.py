@@ -82,6 +82,16 @@ def known_units(
     return {unit["key"]: unit for unit in units}
 
 
+def stored_rows(path: Path, table: str, keys: Iterable[str]) -> list[dict[str, Any]]:
+    """The rows that one of the store's tables holds for these keys, in the order stored."""
+    if not path.exists():
+        return []
+    with open_warehouse(path) as connection:
+        _register_keys(connection, keys)
+        sql = f"FROM store.{identifier(table)} WHERE key IN (FROM given_keys) ORDER BY rowid"
+        return fetch_rows(connection, sql)
+
+
 def delete_results(connection: Connection, keys: set[str]) -> None:
     if not keys:
         return

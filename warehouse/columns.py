@@ -1,0 +1,104 @@
+"""One column of a study in memory: its levels, its digests and its form in a data frame.
+
+A column is an Arrow array of one of four types: int64, float64, timestamp, or text that is coded
+against a sorted dictionary.
+"""
+
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_EXACT_IN_FLOAT = 2**53
+
+
+def packed(chunks: pa.ChunkedArray) -> pa.Array:
+    """Join a column's batches, in which text is already coded."""
+    array = chunks.combine_chunks()
+    if not is_text(array):
+        return array
+    order = pc.sort_indices(array.dictionary)
+    codes = pc.sort_indices(order).cast(pa.int32()).take(array.indices)
+    return pa.DictionaryArray.from_arrays(codes, array.dictionary.take(order))
+
+
+def is_text(array: pa.Array) -> bool:
+    return pa.types.is_dictionary(array.type)
+
+
+def levels_of(array: pa.Array) -> list[Any]:
+    """The sorted distinct values. A whole number is an int, so 3 and 3.0 name the same level."""
+    if is_text(array):
+        return array.dictionary.to_pylist()
+    values = pc.unique(array).drop_null().to_pylist()
+    return sorted({_plain(value) for value in values if value == value})
+
+
+def codes_of(array: pa.Array, levels: Sequence[Any]) -> np.ndarray:
+    """Each row's position among `levels`, or -1."""
+    encoded = array if is_text(array) else pc.dictionary_encode(array)
+    position = {level: index for index, level in enumerate(levels)}
+    codes = [position.get(value, -1) for value in encoded.dictionary.to_pylist()]
+    return np.array([*codes, -1], np.int32)[_indices(encoded)]
+
+
+def for_pandas(array: pa.Array, levels: Sequence[Any] | None = None) -> Any:
+    """Numbers and dates as a numpy array, and text or given `levels` as a Categorical."""
+    if is_text(array):
+        indices = _indices(array)
+        codes, present = pd.factorize(indices[indices >= 0], sort=True)
+        compact = np.full(len(indices), -1, np.int32)
+        compact[indices >= 0] = codes
+        own = array.dictionary.take(present).to_pylist()
+        values = pd.Categorical.from_codes(compact, own, validate=False)
+        return values.set_categories(_covering(levels, own)) if _suits(levels, str) else values
+    if _suits(levels, int | float) and not pa.types.is_timestamp(array.type):
+        covering = _covering(levels, levels_of(array))
+        return pd.Categorical.from_codes(codes_of(array, covering), covering)
+    if array.null_count and _has_long_integers(array):
+        return pd.array(array, dtype="Int64")  # as floats, distinct identifiers would merge
+    return array.to_numpy(zero_copy_only=False)
+
+
+def digests_of(array: pa.Array, groups: Sequence[np.ndarray | slice]) -> list[bytes]:
+    """A digest of the values in each group of rows, which no other row can affect."""
+    if is_text(array):
+        words = b"".join(sha256(word.encode()).digest()[:8] for word in levels_of(array))
+        values = np.frombuffer(words + bytes(8), np.uint64)[_indices(array)]
+        kind = b"text"
+    elif pa.types.is_timestamp(array.type) or _has_long_integers(array):
+        values = array.cast(pa.int64()).fill_null(np.iinfo(np.int64).min).to_numpy()
+        kind = str(array.type).encode()
+    else:
+        # As floats, so that one site's first decimal does not change the others' integers.
+        values = array.to_numpy(zero_copy_only=False) + 0.0  # also turns -0.0 into 0.0
+        values[np.isnan(values)] = np.nan  # NaN has many bit patterns
+        kind = b"number"
+    return [kind + sha256(values[rows].data).digest() for rows in groups]
+
+
+def _indices(array: pa.DictionaryArray) -> np.ndarray:
+    return array.indices.fill_null(-1).to_numpy()
+
+
+def _plain(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _has_long_integers(array: pa.Array) -> bool:
+    if not pa.types.is_integer(array.type):
+        return False
+    return any(abs(end or 0) > _EXACT_IN_FLOAT for end in pc.min_max(array).as_py().values())
+
+
+def _suits(levels: Sequence[Any] | None, kind: Any) -> bool:
+    return levels is not None and len(levels) > 0 and isinstance(levels[0], kind)
+
+
+def _covering(levels: Sequence[Any] | None, own: list[Any]) -> list[Any]:
+    """The shared levels, then any that they lack, so that no value is lost as missing."""
+    return list(dict.fromkeys([*(levels or ()), *own]))

@@ -1,0 +1,26 @@
+"""Refusing, before it is read, a study that will not fit in memory."""
+
+from pathlib import Path
+
+import psutil
+
+from svengine.errors import TooLargeError
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_WORKING_COPIES = 4  # an audit needs about this many times the memory of its columns
+
+
+def room_for_columns() -> int:
+    """The most bytes that one study's columns may take."""
+    memory = psutil.virtual_memory().available
+    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+        memory = min(memory, int(limit))
+    return memory // _WORKING_COPIES
+
+
+def require_room(path: Path, needed: int, room: int, remedy: str) -> None:
+    if needed > room:
+        raise TooLargeError(
+            f"{path} needs at least {needed / 1e6:,.1f} MB of memory to read, and there is room "
+            f"for {room / 1e6:,.1f} MB. {remedy}"
+        )

@@ -1,0 +1,1 @@
+"""One reader for each family of files. `warehouse.sources` chooses among them."""

@@ -1,0 +1,159 @@
+"""CSV and TSV files, split into cells of text."""
+
+import codecs
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from warehouse.errors import SourceError
+from warehouse.readers.grid import HEAD_ROWS, Grid, find_header, read_grid
+from warehouse.readers.scan import Loaded
+from warehouse.source import Source
+
+# A comma comes last, since commas in the other kinds of file are often decimal marks.
+_DELIMITERS = "\t;|,"
+_HEAD_CHARACTERS = 4_000_000
+_BLOCK_BYTES = 1 << 24
+
+
+def read_delimited(path: Path, source: Source, is_used: Callable[[str], bool]) -> Loaded:
+    if source.delimiter is not None and len(source.delimiter.encode()) != 1:
+        raise SourceError(f'{path}: `delimiter` must be one character, such as ";" or "\\t".')
+    text = _decode(path, source.encoding)
+    start = text[:_HEAD_CHARACTERS]
+    try:
+        delimiter = source.delimiter or max(_DELIMITERS, key=lambda each: _fit(start, each))
+        head = _head(start, delimiter)
+    except csv.Error as error:
+        raise SourceError(f"Cannot read {path}: {error}. Is a quote left open?") from error
+    header = find_header(head, path, source.header_row)
+    width = _usual_width(head[header + 1 :] or head[header:], at_least=len(head[header]))
+
+    data = text.encode()
+    del text
+    cells, row_numbers = _parse(data, path, delimiter, width, header)
+    grid = Grid(
+        path,
+        names=head[header] + [""] * (width - len(head[header])),
+        cells=cells,
+        row_numbers=row_numbers,
+        decimal=source.decimal,
+        point_may_group=delimiter == ";",
+    )
+    _check_quotes(grid, delimiter)
+    _check_width(grid, len(head[header]))
+    return read_grid(grid, source, is_used)
+
+
+def _decode(path: Path, encoding: str | None) -> str:
+    try:
+        with pa.input_stream(path) as stream:  # unpacks .gz
+            return codecs.decode(stream.read(), encoding or "utf-8").removeprefix("\ufeff")
+    except LookupError as error:
+        raise SourceError(f"{path}: `encoding` {encoding!r} is not known.") from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise SourceError(
+            f"{path}, line {line}: the text is not {encoding or 'UTF-8'}. Name the file's "
+            '`encoding`: Excel on Windows saves "cp1252", or "utf-16" as Unicode text.'
+        ) from error
+
+
+def _head(text: str, delimiter: str) -> list[list[str]]:
+    return list(islice(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter), HEAD_ROWS))
+
+
+def _fit(text: str, delimiter: str) -> int:
+    """How many of the first rows this delimiter splits into one and the same number of cells."""
+    widths = Counter(len(row) for row in _head(text, delimiter) if len(row) > 1)
+    return max(widths.values(), default=0 if delimiter == "," else -1)
+
+
+def _usual_width(rows: list[list[str]], at_least: int) -> int:
+    widths = Counter(len(row) for row in rows if row)
+    return max(at_least, max(widths, key=widths.__getitem__, default=0))
+
+
+def _parse(
+    data: bytes, path: Path, delimiter: str, width: int, header: int
+) -> tuple[list[pa.Array], np.ndarray]:
+    """The cells below the header, and the number of each of their rows in the file."""
+    uneven: dict[int, str] = {}
+
+    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        uneven[row.number] = row.text
+        return "skip"
+
+    names = [str(index) for index in range(width)]
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(data),
+        # One thread, or rows have no numbers.
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=_BLOCK_BYTES),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+    numbers = np.delete(np.arange(table.num_rows + len(uneven)) + 1, [n - 1 for n in uneven])
+    above = int(np.searchsorted(numbers, header + 1, side="right"))
+    cells = [column.combine_chunks() for column in table.slice(above).columns]
+    numbers = numbers[above:]
+
+    below = {
+        n: line
+        for n, line in uneven.items()
+        if n > header + 1 and line.strip(delimiter + " \t\x1a")
+    }
+    if below:
+        filled = np.flatnonzero(sum(pc.binary_length(column).to_numpy() for column in cells))
+        last_data_row = numbers[filled[-1]] if len(filled) else np.inf
+        for number, line in below.items():
+            is_footnote = number > last_data_row and _is_note(line, delimiter)
+            if not is_footnote and not line.startswith("#"):
+                raise SourceError(
+                    f"{path}, row {number}: expected {width} cells separated by {delimiter!r}, "
+                    f"but found {len(_head(line, delimiter)[0])}: {line[:80]!r}. Correct the row, "
+                    "or set `delimiter` or `header_row`."
+                )
+    return cells, numbers
+
+
+def _is_note(line: str, delimiter: str) -> bool:
+    """Prose, as opposed to a row of data that was cut short."""
+    return bool(re.search(r"[^\W\d] |\d [^\W\d]|:", line.split(delimiter)[0]))
+
+
+def _check_quotes(grid: Grid, delimiter: str) -> None:
+    """A stray quote makes one cell of everything up to the next, and rows vanish unnoticed."""
+    mark = f"\\x{ord(delimiter):02x}"
+    whole_row = rf"\n([^\n{mark}]*{mark}){{{min(len(grid.cells) - 1, 1000)}}}[^\n{mark}]*\n"
+    for column in grid.cells:
+        if pc.any(pc.match_substring(column, "\n")).as_py():
+            index = pc.index(pc.match_substring_regex(column, whole_row), True).as_py()
+            if index >= 0:
+                raise SourceError(
+                    f"{grid.path}, row {grid.row_numbers[index]}: a quote is left open, so the "
+                    "rows after it are read as one cell."
+                )
+
+
+def _check_width(grid: Grid, named: int) -> None:
+    for column in grid.cells[named:]:
+        if pc.any(pc.not_equal(pc.utf8_trim_whitespace(column), "")).as_py():
+            raise SourceError(
+                f"{grid.path}: the header has {named} names, but rows have {len(grid.cells)} "
+                "cells. Name every column (row names too), and quote numbers that hold the "
+                "delimiter, or set `delimiter` or `header_row`."
+            )

@@ -1,0 +1,124 @@
+"""Finding the table in a grid of text cells: below its title, above its notes, between blanks."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from warehouse.errors import SourceError
+from warehouse.readers.scan import Loaded
+from warehouse.readers.values import BadValue, Notation, decimal_mark_in, is_number, parse_column
+from warehouse.source import Source
+
+HEAD_ROWS = 200
+
+_TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average|summe|gesamt):?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Grid:
+    path: Path
+    names: list[str]
+    cells: list[pa.Array]  # a column of text for each name
+    row_numbers: np.ndarray  # as the user's editor or spreadsheet shows them
+    decimal: str | None
+    point_may_group: bool = False  # whether 1.234 could be a thousand and more
+
+
+def find_header(head: list[list[str]], path: Path, header_row: int | None) -> int:
+    """The index of the row that names the columns: the first that is not a title or a remark."""
+    if header_row is not None:
+        if not 1 <= header_row <= len(head) or not head[header_row - 1]:
+            raise SourceError(
+                f"{path}: `header_row` {header_row} is empty, or past row {len(head)}."
+            )
+        return header_row - 1
+    rows = {i: filled for i, row in enumerate(head) if (filled := [c for c in row if c.strip()])}
+    if not rows:
+        raise SourceError(f"{path} is empty.")
+    width = sorted(map(len, rows.values()))[len(rows) // 2]
+    full = [
+        index
+        for index, filled in rows.items()
+        if len(filled) > width / 2 and not re.match(r"#\s+\w+\s+\w|.*:$", filled[0])
+    ] or list(rows)
+    header = full[0]
+    for below in full[1:]:  # a row of group headings, or "Exported on,Monday", is not it yet
+        leaves_gaps = len(rows[below]) > len(rows[header]) + (not head[header][0].strip())
+        if not leaves_gaps or any(map(is_number, rows[below])):
+            break
+        header = below
+    if sum(map(is_number, rows[header])) > len(rows[header]) / 2:
+        raise SourceError(
+            f"{path}, row {header + 1}: expected the columns' names, but found numbers. Add a "
+            "header, or set `header_row` or `delimiter`."
+        )
+    return header
+
+
+def read_grid(grid: Grid, source: Source, is_used: Callable[[str], bool]) -> Loaded:
+    """Drop the rows that are not data, and give each used column its type."""
+    if grid.decimal not in (None, ".", ","):
+        raise SourceError(f'{grid.path}: `decimal` must be "." or ",".')
+    cells = [pc.utf8_trim_whitespace(column) for column in grid.cells]
+    names = [" ".join(unicodedata.normalize("NFC", name).split()) for name in grid.names]
+    keep = _data_rows(names, cells)
+    row_numbers = grid.row_numbers[keep]
+    if not keep.all():
+        cells = [column.filter(keep) for column in cells]
+    decimal = grid.decimal or decimal_mark_in([column[:HEAD_ROWS] for column in cells])
+    notation = Notation(decimal, grid.point_may_group, tuple(map(str, source.missing)))
+
+    columns, problems = {}, {}
+    repeats = Counter(names)
+    for position, (name, text) in enumerate(zip(names, cells, strict=True), start=1):
+        if not name and not _filled(text).any():
+            continue
+        name = name or f"unnamed_{position}"
+        columns[name] = pa.nulls(len(text))
+        if repeats[name] > 1:
+            problems[name] = f"{grid.path}: {repeats[name]} columns are called {name!r}."
+        elif is_used(name):
+            try:
+                columns[name] = parse_column(text, notation, source.keeps_text(name))
+            except BadValue as bad:
+                columns[name] = parse_column(text, notation, keep_text=True)
+                problems[name] = (
+                    f"{grid.path}, row {row_numbers[bad.index]}, column {name!r}: "
+                    f"{text[bad.index].as_py()[:60]!r} {bad.reason}"
+                )
+    return Loaded(columns, len(row_numbers), problems)
+
+
+def _filled(column: pa.Array) -> np.ndarray:
+    return pc.binary_length(column).to_numpy() > 0
+
+
+def _data_rows(names: list[str], cells: list[pa.Array]) -> np.ndarray:
+    """False for blank rows, repeats of the header, and notes or totals at the foot."""
+    filled = sum(_filled(column).astype(np.int32) for column in cells)
+    keep = np.asarray(filled > 0)
+    header_again = keep.copy()
+    for name, column in zip(names, cells, strict=True):
+        if header_again.any():
+            header_again &= pc.equal(column, name).to_numpy(zero_copy_only=False)
+    keep &= ~header_again
+    for index in np.flatnonzero(keep)[:-HEAD_ROWS:-1]:
+        if not _is_footer(cells, index):
+            break
+        keep[index] = False
+    return keep
+
+
+def _is_footer(cells: list[pa.Array], index: int) -> bool:
+    filled = [(column, text) for column in cells if (text := column[index].as_py())]
+    column, first = filled[0]
+    is_note = len(filled) == 1 and len(cells) > 1 and bool(re.search(r"[^\W\d] |\d [^\W\d]", first))
+    # A label that other rows also carry is a level, and its row is data.
+    return bool(is_note or _TOTAL.fullmatch(first)) and pc.index(column, first).as_py() == index

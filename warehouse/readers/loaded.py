@@ -1,0 +1,57 @@
+"""Files that a library loads into memory, from where DuckDB then selects."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import pyarrow as pa
+
+from warehouse.memory import require_room, room_for_columns
+from warehouse.readers.delimited import read_delimited
+from warehouse.readers.excel import read_excel
+from warehouse.readers.scan import Loaded, Scan
+from warehouse.readers.statistical import read_spss, read_stata
+from warehouse.source import Files, Source
+from warehouse.sql import Connection
+
+_READERS = {"CSV": read_delimited, "Excel": read_excel, "Stata": read_stata, "SPSS": read_spss}
+
+
+def scan_loaded(
+    connection: Connection, source: Source, files: Files, is_used: Callable[[str], bool]
+) -> Scan:
+    """Stack the files, matching their columns by name."""
+    size = sum(path.stat().st_size for path in files.paths)
+    require_room(source.path, size, room_for_columns(), "Convert it to parquet.")
+    loaded = {path: _READERS[files.format](path, source, is_used) for path in files.paths}
+    problems = {
+        name: problem
+        for each in reversed(loaded.values())
+        for name, problem in each.problems.items()
+    }
+    names = list(dict.fromkeys(name for each in loaded.values() for name in each.columns))
+    columns = [_stacked(name, loaded, problems) for name in names]
+    connection.register("loaded", pa.table(columns, names=[f"c{i}" for i in range(len(names))]))
+    return Scan("loaded", names, problems)
+
+
+def _stacked(name: str, loaded: dict[Path, Loaded], problems: dict[str, str]) -> pa.ChunkedArray:
+    pieces = {
+        path: pa.table({"value": each.columns.get(name, pa.nulls(each.size))})
+        for path, each in loaded.items()
+    }
+    try:
+        column = pa.concat_tables(pieces.values(), promote_options="permissive")["value"]
+    except (pa.ArrowTypeError, pa.ArrowInvalid):
+        by_type = {piece["value"].type: path for path, piece in pieces.items()}
+        found = ", ".join(
+            f"{type} in {path}" for type, path in by_type.items() if type != pa.null()
+        )
+        problems.setdefault(
+            name,
+            f"Column {name!r} differs between files: it is {found}. Correct the files, or list "
+            "the column under `text`.",
+        )
+        return pa.concat_tables(
+            piece.cast(pa.schema({"value": pa.string()})) for piece in pieces.values()
+        )["value"]
+    return column

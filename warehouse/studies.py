@@ -1,0 +1,227 @@
+"""A study in memory, read in one scan however many parts it is split into."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import lru_cache
+from hashlib import sha256
+from pathlib import Path
+from threading import Lock
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from warehouse.columns import codes_of, digests_of, for_pandas, is_text, levels_of
+from warehouse.errors import SourceError
+from warehouse.fetch import fetch_columns
+from warehouse.source import Source, natural_order
+from warehouse.sources import Kind, no_such_column, open_source
+
+MISSING_PART = "(missing)"
+MAX_PARTS = 100_000
+
+Levels = Mapping[str, Sequence[Any]]
+
+
+@dataclass(eq=False)
+class Study:
+    """The columns that an audit uses. In every method, `part=None` means all rows."""
+
+    source: Source
+    arrays: dict[str, pa.Array] = field(repr=False)
+    size: int
+    kinds: dict[str, Kind] = field(repr=False)  # of all the source's columns, loaded or not
+    problems: dict[str, str] = field(repr=False)
+
+    def __post_init__(self) -> None:
+        split_by = self.source.split_by
+        self._rows = _split(self.source, self.arrays[split_by]) if split_by else {}
+        self._digests: dict[tuple[str, bool], dict[str | None, bytes]] = {}
+
+    @property
+    def columns(self) -> dict[str, Kind]:
+        return {name: self.kinds[name] for name in self.arrays}
+
+    @property
+    def available(self) -> dict[str, Kind]:
+        return self.kinds
+
+    @property
+    def parts(self) -> list[str]:
+        return list(self._rows)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
+    def rows(self, part: str | None = None) -> int:
+        return self.size if part is None else len(self._rows[part])
+
+    def require(self, columns: Iterable[str]) -> None:
+        """Raise unless every one of these columns exists and can be used."""
+        for name in columns:
+            if name not in self.kinds:
+                raise no_such_column(self.source, name, self.kinds)
+            if name in self.problems:
+                raise SourceError(self.problems[name])
+
+    def levels(self, column: str) -> list[Any]:
+        return levels_of(self.arrays[column])
+
+    def fingerprint(self, columns: Iterable[str], part: str | None = None) -> str:
+        """A digest of these columns' names, and of their values in these rows."""
+        digest = sha256()
+        for name in sorted(self.arrays.keys() & set(columns)):
+            digest.update(repr((name, name in self.problems)).encode() + self._digest(name, part))
+        return digest.hexdigest()[:32]
+
+    def frame(
+        self,
+        columns: Iterable[str] | None = None,
+        part: str | None = None,
+        levels: Levels | None = None,
+    ) -> pd.DataFrame:
+        """The rows in file order. Columns that the source lacks are left out."""
+        names = [
+            name for name in (self.arrays if columns is None else columns) if name in self.kinds
+        ]
+        self.require(names)
+        rows = None if part is None else pa.array(self._rows[part])
+        data = {
+            name: for_pandas(
+                self.arrays[name] if rows is None else self.arrays[name].take(rows),
+                (levels or {}).get(name),
+            )
+            for name in names
+        }
+        return pd.DataFrame(data, index=pd.RangeIndex(self.rows(part)), copy=False)
+
+    def share(self, folder: Path | None = None) -> "SharedStudy":
+        """A small stand-in to send to workers.
+
+        With a folder, they map one file that is written there. Without, each reads the source.
+        """
+        file = None
+        if folder is not None:
+            file = folder / f"{uuid4().hex}.arrow"
+            table = pa.table(self.arrays)
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                with pa.ipc.new_file(file, table.schema) as writer:
+                    writer.write_table(table)
+            except OSError:  # no room for it, and the source is still there
+                file.unlink(missing_ok=True)
+                file = None
+        columns = tuple(self.arrays)
+        expected = "" if file else self.fingerprint(columns)
+        identity = uuid4().hex
+        return SharedStudy(
+            identity, self.source, columns, self.size, self.kinds, self.problems, file, expected
+        )
+
+    def _digest(self, name: str, part: str | None) -> bytes:
+        whole = part is None
+        if (name, whole) not in self._digests:
+            groups: Mapping[Any, Any] = {None: slice(None)} if whole else self._rows
+            digests = digests_of(self.arrays[name], list(groups.values()))
+            self._digests[name, whole] = dict(zip(groups, digests, strict=True))
+        return self._digests[name, whole][part]
+
+
+@dataclass(frozen=True)
+class SharedStudy:
+    """A study as a worker sees it. Its rows are opened once in each process."""
+
+    identity: str
+    source: Source = field(compare=False)
+    columns: tuple[str, ...] = field(compare=False)
+    size: int = field(compare=False)
+    kinds: dict[str, Kind] = field(compare=False, repr=False)
+    problems: dict[str, str] = field(compare=False, repr=False)
+    file: Path | None = field(compare=False)
+    fingerprint: str = field(compare=False)
+
+    def frame(
+        self,
+        columns: Iterable[str] | None = None,
+        part: str | None = None,
+        levels: Levels | None = None,
+    ) -> pd.DataFrame:
+        with _opening:
+            study = _open_shared(self)
+        return study.frame(columns, part, levels)
+
+
+def load_study(source: Source, columns: Iterable[str], max_bytes: int | None = None) -> Study:
+    """Read those of `columns` that the source has, and its `split_by` column."""
+    wanted = dict.fromkeys([*columns, *filter(None, [source.split_by])])
+    with open_source(source, wanted) as opened:
+        kinds = {name: column.kind for name, column in opened.columns.items()}
+        arrays, size, problems = fetch_columns(opened, [n for n in wanted if n in kinds], max_bytes)
+    if size == 0:
+        reason = f"no row meets `where`: {source.where}" if source.where else "it has no rows."
+        raise SourceError(f"{source.path}: {reason}")
+    study = Study(source, arrays, size, kinds, problems)
+    if source.split_by and not is_text(arrays[source.split_by]):  # any text can name a part
+        study.require([source.split_by])
+    return study
+
+
+def gather_levels(each_study: Iterable[Levels]) -> dict[str, list[Any]]:
+    """Each column's sorted levels over all studies.
+
+    Coding every study against these keeps a baseline from moving, which would flip an effect.
+    A column that is text in some studies and numbers in others gets the levels of its text.
+    """
+    merged: dict[str, set[Any]] = {}
+    for levels in each_study:
+        for name, values in levels.items():
+            merged.setdefault(name, set()).update(values)
+    return {
+        name: sorted([value for value in values if isinstance(value, str)] or values)
+        for name, values in merged.items()
+    }
+
+
+_opening = Lock()  # so that a worker's threads do not each read the same source
+
+
+@lru_cache(maxsize=4)
+def _open_shared(shared: SharedStudy) -> Study:
+    if shared.file is not None:
+        table = pa.ipc.open_file(pa.memory_map(str(shared.file))).read_all()
+        arrays = {name: table[name].chunk(0) for name in shared.columns}
+        return Study(shared.source, arrays, shared.size, shared.kinds, shared.problems)
+    study = load_study(shared.source, shared.columns)
+    if study.fingerprint(shared.columns) != shared.fingerprint:
+        raise SourceError(
+            f"{shared.source.path} changed while the audit ran, or a worker sees another file "
+            "under that name. Run the audit again."
+        )
+    return study
+
+
+def _split(source: Source, array: pa.Array) -> dict[str, np.ndarray]:
+    """The row numbers of each part."""
+    levels = levels_of(array)
+    if len(levels) > MAX_PARTS:
+        raise SourceError(
+            f"{source.path}: `split_by` column {source.split_by!r} has {len(levels):,} values, "
+            f"and the limit is {MAX_PARTS:,}. Split by a coarser column."
+        )
+    if is_text(array):
+        levels = sorted(set(levels) - {"", MISSING_PART}, key=natural_order)
+    codes = codes_of(array, levels)
+    codes[codes < 0] = len(levels)
+    # Narrow integers get numpy's radix sort.
+    order = np.argsort(codes.astype(np.min_scalar_type(len(levels))), kind="stable")
+    groups = np.split(order, np.cumsum(np.bincount(codes, minlength=len(levels) + 1))[:-1])
+    labels = [*map(_label, levels), MISSING_PART]
+    return {label: rows for label, rows in zip(labels, groups, strict=True) if len(rows)}
+
+
+def _label(level: object) -> str:
+    return str(level).removesuffix(" 00:00:00") if isinstance(level, datetime) else str(level)
