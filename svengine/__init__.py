@@ -1,0 +1,31 @@
+"""Will this finding survive in another population? Exact s-values and what follows from them."""
+
+from svengine.errors import (
+    AbsentLevelError,
+    ArgumentError,
+    ColumnError,
+    DataError,
+    NotEstimableError,
+    SolverError,
+    SvengineError,
+    TooLargeError,
+)
+from svengine.estimands import (
+    ATE,
+    GLM,
+    IV,
+    OLS,
+    Correlation,
+    Coverage,
+    Custom,
+    Estimand,
+    Mean,
+    Quantile,
+    Ratio,
+    Risk,
+)
+from svengine.results import Audit, SValue
+
+__version__ = "0.1.0"
+# Raised whenever a change alters results, so that stored ones are computed again.
+METHOD_VERSION = 1

@@ -24,6 +24,10 @@ class NotEstimableError(DataError):
     """These rows cannot estimate the term: too few, a constant outcome, aliasing, separation."""
 
 
+class AbsentLevelError(NotEstimableError):
+    """The term's level, or the baseline that it is compared with, is not in these rows."""
+
+
 class TooLargeError(DataError):
     """The job is past a stated limit."""
 

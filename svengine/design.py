@@ -1,0 +1,192 @@
+"""A formula's outcome and design matrix on a sample, and its terms as contrasts."""
+
+import math
+import re
+from dataclasses import dataclass
+
+import formulaic
+import numpy as np
+import pandas as pd
+from formulaic.errors import FormulaicError
+from formulaic.utils.constraints import LinearConstraints
+
+from svengine.arrays import Floats
+from svengine.errors import (
+    AbsentLevelError,
+    ArgumentError,
+    DataError,
+    TooLargeError,
+    did_you_mean,
+)
+from svengine.formula import BARE_NUMPY, Formula, parse_formula
+from svengine.sample import Sample, as_numbers, is_quantity, read_column, require_finite
+
+INTERCEPT = "Intercept"
+MAX_COLUMNS = 2_000
+MAX_VALUES = 1_000_000_000  # 8 GB for the matrix, and as much again for its whitened copy
+_CONTEXT = {name: getattr(np, name) for name in BARE_NUMPY}
+
+
+@dataclass(frozen=True)
+class Design:
+    formula: Formula
+    outcome: Floats  # (n,)
+    matrix: Floats  # (n, p)
+    names: tuple[str, ...]
+    levels: dict[str, pd.Index]  # of each categorical column
+    absent_baselines: list[str]  # categorical columns whose first level is not in the sample
+    specs: tuple[formulaic.ModelSpec, formulaic.ModelSpec]  # of the outcome and of the matrix
+
+    @property
+    def terms(self) -> list[str]:
+        """Every column but the intercept, unless that is all there is."""
+        return [name for name in self.names if name != INTERCEPT] or list(self.names)
+
+    @property
+    def default_term(self) -> str:
+        if len(self.terms) > 1:
+            raise ArgumentError(f"Say which term to audit. {did_you_mean('', self.terms)}")
+        return self.terms[0]
+
+    def contrast(self, term: str) -> Floats:
+        """The combination of coefficients that a term such as "x" or "a - b" stands for."""
+        found = self._columns_named(term)
+        if len(found) > 1:
+            raise ArgumentError(f"{term!r} has several columns. {did_you_mean('', found)}")
+        if found:
+            return np.array([float(name == found[0]) for name in self.names])
+        return self._combination(term)
+
+    def absent_baseline(self, term: str) -> AbsentLevelError | None:
+        """The reason why a level's term cannot be estimated, if its baseline is missing."""
+        for name in self.absent_baselines:
+            if name in map(_factor, term.split(":")):
+                baseline = self.levels[name][0]
+                return AbsentLevelError(f"No row has the baseline of {name!r}, {baseline}.")
+        return None
+
+    def matrix_for(self, frame: pd.DataFrame) -> Floats:
+        """The matrix on other rows, coded and transformed as on the sample."""
+        return self._apply(self.specs[1], frame, self.formula.covariates)
+
+    def outcome_for(self, frame: pd.DataFrame) -> Floats:
+        return self._apply(self.specs[0], frame, self.formula.outcome_columns)[:, 0]
+
+    def _apply(
+        self, spec: formulaic.ModelSpec, frame: pd.DataFrame, columns: tuple[str, ...]
+    ) -> Floats:
+        data = {name: _coded(read_column(frame, name), self.levels.get(name)) for name in columns}
+        return _materialise(spec, self.formula, data, len(frame))[0]
+
+    def _columns_named(self, term: str) -> list[str]:
+        exact = [name for name in self.names if name == term]
+        spelled = [name for name in self.names if _spelling(name) == _spelling(term)]
+        return exact or spelled or [n for n in self.names if _factor(n) == _factor(term) == term]
+
+    def _combination(self, term: str) -> Floats:
+        position = {name: index for index, name in enumerate(self.names)}
+        longest_first = "|".join(map(re.escape, sorted(position, key=len, reverse=True)))
+        symbolic = re.sub(
+            rf"(?<![\w.])`?({longest_first})`?(?![\w.\[])",
+            lambda found: f"_b{position[found[1]]}",
+            term,
+        )
+        try:
+            parsed = LinearConstraints.from_spec(symbolic, [f"_b{i}" for i in range(len(position))])
+            if parsed.n_constraints == 1 and not parsed.constraint_values.any():
+                return np.asarray(parsed.constraint_matrix[0], dtype=float)
+        except (FormulaicError, KeyError, RuntimeError, SyntaxError, TypeError, ValueError):
+            pass
+        hint = did_you_mean(term, self.names)
+        if any(_factor(part) in self.levels for part in re.split(r":| [-+] ", term)):
+            raise AbsentLevelError(f"The term {term!r} does not occur in these rows. {hint}")
+        raise ArgumentError(f"{term!r} is not a term, nor a sum of multiples of terms. {hint}")
+
+
+def build_design(text: str, sample: Sample, absent_levels: bool = False) -> Design:
+    """A level that no row has gets no column, unless `absent_levels` or the coding needs it."""
+    formula = parse_formula(text)
+    used = [*formula.outcome_columns, *(n for term in formula.term_columns for n, _ in term)]
+    columns = {name: sample.column(name) for name in used}
+    levels, absent_baselines = {}, []
+    for name, column in columns.items():
+        labelled = not is_quantity(column) or name in formula.categorical
+        if labelled and name not in formula.outcome_columns:
+            coded = pd.Categorical(column)
+            keep = np.bincount(coded.codes, minlength=len(coded.categories)) > 0
+            absent_baselines += [] if keep[0] else [name]
+            keep[0] = True  # a baseline that moved would change what the other levels mean
+            levels[name] = coded.categories[keep | absent_levels | formula.sets_coding]
+    _refuse_oversized(formula, levels, sample.size)
+    data = {name: _coded(column, levels.get(name)) for name, column in columns.items()}
+    outcome, outcome_spec = _materialise(formula.outcome, formula, data, sample.size)
+    if outcome.shape[1] != 1:
+        raise ArgumentError(f"The outcome of {text!r} must be one column of numbers.")
+    matrix, spec = _materialise(formula.predictors, formula, data, sample.size)
+    if matrix.shape[1] == 0:
+        raise ArgumentError(f"The formula {text!r} has no terms.")
+    names = tuple(map(formula.readable, spec.column_names))
+    specs = (outcome_spec, spec)
+    return Design(formula, outcome[:, 0], matrix, names, levels, absent_baselines, specs)
+
+
+def _spelling(name: str) -> str:
+    return re.sub(r"[`\s]", "", name).replace('"', "'").replace("[T.True]", "")
+
+
+def _factor(name: str) -> str:
+    """The variable behind a level's column: g for "g[T.b]" and for "C(g)[T.b]"."""
+    return re.sub(r"^C\(([^,)]*)[^:]*\)$", r"\1", re.sub(r"\[[^\]]*\]$", "", name))
+
+
+def _coded(column: pd.Series, levels: pd.Index | None) -> Floats | pd.Categorical:
+    if levels is None:
+        return as_numbers(column)
+    codes = levels.get_indexer(column)
+    if (codes < 0).any():
+        unseen = column[codes < 0].iloc[0]
+        raise DataError(f"Column {column.name!r} has the level {unseen!r}, which the fit lacks.")
+    return pd.Categorical.from_codes(codes, levels)
+
+
+def _materialise(
+    side: formulaic.SimpleFormula | formulaic.ModelSpec,
+    formula: Formula,
+    data: dict[str, Floats | pd.Categorical],
+    rows: int,
+) -> tuple[Floats, formulaic.ModelSpec]:
+    named = {alias: data[name] for alias, name in formula.aliases.items() if name in data}
+    frame = pd.DataFrame(named, index=pd.RangeIndex(rows), copy=False)
+    try:
+        with np.errstate(all="ignore"):  # log(0) and the like are named below
+            built = side.get_model_matrix(
+                frame, context=_CONTEXT, output="numpy", na_action="ignore"
+            )
+        matrix = np.asarray(built, dtype=float)
+    except (FormulaicError, TypeError, ValueError) as error:
+        cause = formula.readable(str(error).splitlines()[0])
+        raise DataError(f"Cannot evaluate the formula {formula.text!r}: {cause}") from None
+    if not np.isfinite(matrix).all():
+        for name, values in zip(built.model_spec.column_names, matrix.T, strict=True):
+            require_finite(values, repr(formula.readable(name)))
+    return matrix, built.model_spec
+
+
+def _refuse_oversized(formula: Formula, levels: dict[str, pd.Index], rows: int) -> None:
+    width = sum(
+        math.prod(len(levels[name]) for name, _ in term if name in levels)
+        for term in formula.term_columns
+    )
+    if width <= MAX_COLUMNS and width * rows <= MAX_VALUES:
+        return
+    remedy = "Use fewer terms or rows."
+    if levels:
+        widest = max(levels, key=lambda name: len(levels[name]))
+        remedy = (
+            f"{widest!r} has {len(levels[widest]):,} levels: drop it, group them, "
+            f"or absorb it with 'y ~ x | {widest}'."
+        )
+    raise TooLargeError(
+        f"The design has about {width:,} columns on {rows:,} rows ({width * rows * 8e-9:.1f} GB); "
+        f"the limits are {MAX_COLUMNS:,} columns and {MAX_VALUES * 8e-9:.0f} GB. {remedy}"
+    )

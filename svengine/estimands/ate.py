@@ -1,0 +1,130 @@
+"""An average treatment effect, by cross-fitted augmented inverse-propensity weighting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from svengine.arrays import Floats, Ints
+from svengine.errors import ArgumentError, DataError, NotEstimableError
+from svengine.estimands.base import Estimand, require_variation, second_arm
+from svengine.learners import assign_folds, check_learner, feature_matrix, learn_and_predict
+from svengine.models.base import LinearModel, Model
+from svengine.sample import Sample
+
+# Overlap is poor for a row whose odds of treatment are this many times above or below average.
+_EXTREME_ODDS = 50
+_MAX_EXTREME_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class ATE(Estimand):
+    """The effect of the later of `treatment`'s two values, such as 1, against the earlier.
+
+    `propensity` is the known chance of treatment, as a number or a column; by default it is
+    estimated. Learners are scikit-learn models, or "blend", "linear", "forest" or "boosting".
+    The fitted models stay as they are while the rows are reweighted.
+    """
+
+    outcome: str
+    treatment: str
+    covariates: Sequence[str] = ()
+    propensity: float | str | None = None
+    learner: Any = None
+    propensity_learner: Any = None
+    folds: int = 5
+    seed: int = 0
+    term = "ate"
+
+    def __post_init__(self) -> None:
+        names = (self.covariates,) if isinstance(self.covariates, str) else tuple(self.covariates)
+        object.__setattr__(self, "covariates", names)
+        if self.outcome in names or self.treatment in names:
+            raise ArgumentError("The covariates may not include the outcome or the treatment.")
+        if self.folds < 2:
+            raise ArgumentError(f"folds must be at least 2, not {self.folds}.")
+        if isinstance(self.propensity, int | float) and not 0 < self.propensity < 1:
+            raise ArgumentError(f"The propensity must lie between 0 and 1, not {self.propensity}.")
+        check_learner(self.learner)
+        check_learner(self.propensity_learner)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        known = [self.propensity] if isinstance(self.propensity, str) else []
+        return tuple(dict.fromkeys([self.outcome, self.treatment, *self.covariates, *known]))
+
+    @property
+    def description(self) -> str:
+        return f"Average effect of {self.treatment} on {self.outcome}"
+
+    def bind(self, sample: Sample) -> Model:
+        y = require_variation(sample.numbers(self.outcome), f"The outcome {self.outcome!r}")
+        treated, base = second_arm(sample, self.treatment), sample.base
+        features = feature_matrix(sample, self.covariates)
+        fold = assign_folds(sample, self.folds, self.seed, treated, *features.T, y)
+        if any(len(np.unique(fold[treated == arm])) < 2 for arm in (0, 1)):
+            raise NotEstimableError(f"Too few rows or clusters in an arm of {self.treatment!r}.")
+
+        learner = "blend" if self.learner is None else self.learner
+        control_mean, treated_mean = (
+            self._cross_fit(learner, (features, y, base), fold, treated == arm) for arm in (0, 1)
+        )
+        chance, note = self._propensity(sample, (features, treated, base), fold)
+        effects = (
+            treated_mean
+            - control_mean
+            + treated * (y - treated_mean) / chance
+            - (1 - treated) * (y - control_mean) / (1 - chance)
+        )
+        return LinearModel(effects, base, note)
+
+    def _cross_fit(
+        self,
+        learner: Any,
+        data: tuple[Floats, Floats, Floats],
+        fold: Ints,
+        usable: np.ndarray | None = None,
+    ) -> Floats:
+        """Predict each row from the other folds' usable rows; without `usable`, classify."""
+        features, outcome, base = data
+        predicted = np.empty(len(fold))
+        for held_out in (fold == each for each in np.unique(fold)):
+            rows = ~held_out if usable is None else ~held_out & usable
+            if not self.covariates:
+                predicted[held_out] = np.average(outcome[rows], weights=base[rows])
+                continue
+            train = (features[rows], outcome[rows], base[rows])
+            predicted[held_out] = learn_and_predict(
+                learner, train, features[held_out], self.seed, classify=usable is None
+            )
+        return predicted
+
+    def _propensity(
+        self, sample: Sample, data: tuple[Floats, Floats, Floats], fold: Ints
+    ) -> tuple[Floats, str]:
+        """Each row's chance of treatment, and a diagnosis of the overlap."""
+        if isinstance(self.propensity, str):
+            known = sample.numbers(self.propensity)
+            if known.min() <= 0 or known.max() >= 1:
+                raise DataError(f"No overlap: {self.propensity!r} must lie strictly in (0, 1).")
+            return known, _overlap(known, 0.0)
+        if self.propensity is not None:
+            return np.full(sample.size, self.propensity), ""
+        learner = "linear" if self.propensity_learner is None else self.propensity_learner
+        estimated = self._cross_fit(learner, data, fold)
+        share = sample.base @ data[1]
+        odds = share / (1 - share) * np.array([1 / _EXTREME_ODDS, _EXTREME_ODDS])
+        clipped = np.clip(estimated, *(odds / (1 + odds)))
+        extreme = float(sample.base @ (clipped != estimated))
+        if extreme > _MAX_EXTREME_SHARE:
+            raise NotEstimableError(
+                f"Poor overlap: the covariates all but decide {self.treatment!r} for {extreme:.0%} "
+                "of the rows. Keep only the rows that could be in either arm."
+            )
+        return clipped, _overlap(estimated, extreme)
+
+
+def _overlap(chance: Floats, extreme: float) -> str:
+    note = f"Overlap: propensities run from {chance.min():.3f} to {chance.max():.3f}."
+    return note + (f" It is poor for {extreme:.1%} of rows, which were clipped." if extreme else "")

@@ -1,0 +1,48 @@
+"""Pearson's correlation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from svengine.arrays import Floats
+from svengine.estimands.base import Estimand, require_variation
+from svengine.models.base import Model
+from svengine.models.gram import GramModel, Solved, Table, unless_collapsed
+from svengine.sample import Sample
+
+
+@dataclass(frozen=True)
+class Correlation(Estimand):
+    x: str
+    y: str
+    term = "correlation"
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.x, self.y)
+
+    @property
+    def description(self) -> str:
+        return f"Correlation of {self.x} and {self.y}"
+
+    def bind(self, sample: Sample) -> Model:
+        values = np.ones((3, sample.size))
+        for row, name in zip(values[1:], self.columns, strict=True):
+            row[:] = require_variation(sample.numbers(name), f"Column {name!r}")
+            row -= sample.base @ row
+            row /= np.sqrt(sample.base @ row**2)
+        return GramModel(Table(values, sample.base), _correlation, parameters=2)
+
+
+def _correlation(grams: Floats) -> Solved:
+    """Columns: ones, x and y. In standard units a row's influence is xy − r(x² + y²)/2."""
+    means = grams[:, 0, 1:]
+    covariance = grams[:, 1:, 1:] - means[:, :, None] * means[:, None, :]
+    variances = np.maximum(np.diagonal(covariance, axis1=1, axis2=2), 1e-12)
+    spreads = np.sqrt(variances)
+    r = covariance[:, 0, 1] / spreads.prod(axis=1)
+    standardised = np.zeros((len(grams), 2, 3))
+    standardised[:, :, 0] = -means / spreads
+    standardised[:, [0, 1], [1, 2]] = 1 / spreads
+    partner = (standardised[:, ::-1] - r[:, None, None] * standardised) / 2
+    return Solved(unless_collapsed(r, 1 / variances.min(axis=1)), standardised, partner)

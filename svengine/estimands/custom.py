@@ -1,0 +1,140 @@
+"""The user's own estimand: estimating equations, or a smooth function of the weights."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import optimize
+
+from svengine.arrays import Floats
+from svengine.errors import ArgumentError, NotEstimableError
+from svengine.estimands.base import Estimand
+from svengine.learners import feature_matrix
+from svengine.models.base import MAX_INFLATION, Evaluation, Model
+from svengine.models.functional import FunctionalModel
+from svengine.sample import Sample
+
+UserFunction = Callable[[Floats, pd.DataFrame], Any]
+
+
+@dataclass(frozen=True, init=False)
+class Custom(Estimand):
+    """Give `equations` with `start`, or `function` with `gradient`.
+
+    `equations(theta, data)` returns an (n, k) array whose weighted column means are zero at the
+    solution; the estimand is `theta[index]`. `function(weights, data)` returns the estimate, and
+    `gradient(weights, data)` its n derivatives. `data` holds `columns`, on the complete rows.
+    """
+
+    inputs: tuple[str, ...]
+    equations: UserFunction | None
+    start: tuple[float, ...]
+    index: int
+    function: UserFunction | None
+    gradient: UserFunction | None
+    term = "custom"
+
+    def __init__(
+        self,
+        columns: Sequence[str],
+        equations: UserFunction | None = None,
+        start: Sequence[float] | None = None,
+        index: int = 0,
+        function: UserFunction | None = None,
+        gradient: UserFunction | None = None,
+    ) -> None:
+        given = [each is not None for each in (equations, start, function, gradient)]
+        if given not in ([True, True, False, False], [False, False, True, True]):
+            raise ArgumentError("Custom takes equations and start, or function and gradient.")
+        values = () if start is None else tuple(np.atleast_1d(start).astype(float))
+        if equations is not None and not 0 <= index < len(values):
+            raise ArgumentError(f"index is {index}, but start has {len(values)} values.")
+        vars(self).update(
+            inputs=(columns,) if isinstance(columns, str) else tuple(columns),
+            equations=equations,
+            start=values,
+            index=index,
+            function=function,
+            gradient=gradient,
+        )
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.inputs
+
+    @property
+    def description(self) -> str:
+        return f"Custom estimand on {', '.join(self.columns)}"
+
+    def bind(self, sample: Sample) -> Model:
+        data = pd.DataFrame({name: sample.column(name).array for name in self.columns})
+        features = feature_matrix(sample, self.columns).T
+        equations, function, gradient = self.equations, self.function, self.gradient
+        if equations is not None:
+            start = np.array(self.start)
+            return _Equations(
+                lambda theta: equations(theta, data), start, self.index, sample.base, features
+            )
+        assert function is not None and gradient is not None
+        return FunctionalModel(
+            lambda w: function(w, data), lambda w: gradient(w, data), sample.base, features
+        )
+
+
+class _Equations(Model):
+    def __init__(
+        self,
+        equations: Callable[[Floats], Any],
+        start: Floats,
+        index: int,
+        base: Floats,
+        features: Floats,
+    ) -> None:
+        self.equations, self.index, self.base, self._features = equations, index, base, features
+        self.parameters = len(start)
+        shape = np.shape(equations(start))
+        if shape != (len(base), len(start)) and (shape, len(start)) != ((len(base),), 1):
+            raise ArgumentError(f"equations returned {shape}, not {(len(base), len(start))}.")
+        self.steps = np.maximum(np.abs(start), 1.0)
+        found = optimize.root(lambda theta: base @ self._rows(theta), start).x
+        self.start, influence = self._solve(base, found)
+        if not np.isfinite(self.start).all():
+            raise NotEstimableError("The equations have no isolated solution near `start`.")
+        # From here on, each parameter is measured against its own influence, free of units.
+        self.steps = np.sqrt(base @ influence**2) + 1e-4 * np.abs(self.start) + 1e-300
+
+    @property
+    def features(self) -> Floats:
+        return self._features
+
+    def evaluate(self, weights: Floats, state: Floats | None = None) -> Evaluation:
+        starts = np.tile(self.start, (len(weights), 1)) if state is None else state
+        solved = [self._solve(each, start) for each, start in zip(weights, starts, strict=True)]
+        thetas = np.array([theta for theta, _ in solved])
+        influence = np.array([each[:, self.index] for _, each in solved])
+        collapsed = ~(np.abs(influence) @ self.base < MAX_INFLATION * self.steps[self.index])
+        return Evaluation(np.where(collapsed, np.nan, thetas[:, self.index]), influence, thetas)
+
+    def _rows(self, theta: Floats) -> Floats:
+        return np.asarray(self.equations(theta), dtype=float).reshape(len(self.base), -1)
+
+    def _solve(self, weights: Floats, theta: Floats) -> tuple[Floats, Floats]:
+        """Newton's method. Returns the parameters and their (n, k) influence, or NaN."""
+        for _ in range(30):
+            slopes = [
+                weights @ (self._rows(theta + step) - self._rows(theta - step)) / 2e-5
+                for step in np.diag(1e-5 * self.steps)
+            ]
+            try:
+                influence = -self._rows(theta) @ np.linalg.inv(slopes) * self.steps
+            except np.linalg.LinAlgError:
+                break
+            change = weights @ influence
+            theta = theta + change
+            if not np.isfinite(theta).all():
+                break
+            if (np.abs(change) <= 1e-8 * self.steps).all():
+                return theta, influence - change
+        return np.full(len(theta), np.nan), np.zeros((len(weights), len(theta)))

@@ -1,0 +1,90 @@
+"""A coefficient of a logistic, Poisson or gamma regression."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from svengine.arrays import Floats
+from svengine.design import INTERCEPT, Design
+from svengine.errors import ArgumentError, DataError, NotEstimableError, did_you_mean
+from svengine.estimands.ols import OLS
+from svengine.estimands.regression import Regression, large_sample_parameters, require_spare_rows
+from svengine.models.base import Model
+from svengine.models.basis import Basis, find_basis
+from svengine.models.glm import FAMILIES, GlmModel, Likelihood
+from svengine.models.gram import Table, solve_each
+from svengine.sample import Sample
+
+_SEPARATED = 1e9  # times the variance that the term would have under a constant fit
+
+
+@dataclass(frozen=True)
+class GLM(Regression):
+    """The link is logit for "binomial", and log for "poisson" and "gamma".
+
+    `offset` is a column added to the linear predictor, such as the log of an exposure.
+    """
+
+    family: str = "binomial"
+    offset: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.family not in FAMILIES:
+            hint = did_you_mean(self.family, FAMILIES)
+            raise ArgumentError(f"Unknown family {self.family!r}. {hint}")
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(super().columns + ((self.offset,) if self.offset else ())))
+
+    @property
+    def description(self) -> str:
+        return f"GLM ({self.family}): {self.formula}"
+
+    def fit_design(self, design: Design, sample: Sample) -> Callable[[str], Model]:
+        if self.family == "gaussian":
+            if self.offset:
+                raise ArgumentError("With the gaussian family, take the offset off the outcome.")
+            return OLS(self.formula).fit_design(design, sample)
+        basis, likelihood = self.likelihood(design, sample)
+        fitted = likelihood.fit(sample.base[None], likelihood.constant_fit[None])
+        if not fitted.converged[0]:
+            raise NotEstimableError(f"The fit of {self.formula!r} does not converge; separation?")
+        coefficients = fitted.coefficients[0]
+
+        def bind_term(term: str) -> Model:
+            contrast = basis.contrast(design.contrast(term), term)
+            row = solve_each(fitted.hessians, contrast[None, :, None])[0, :, 0]
+            if not 0 < row @ contrast < _SEPARATED * (contrast @ contrast):
+                raise NotEstimableError(
+                    f"The term {term!r} has no finite estimate, because of separation: the "
+                    f"outcome is predicted perfectly by {_diverging(basis, row)}."
+                )
+            model = GlmModel(likelihood, contrast, coefficients, float(row @ contrast))
+            model.parameters = large_sample_parameters(sample, basis.rank)
+            return model
+
+        return bind_term
+
+    def likelihood(self, design: Design, sample: Sample) -> tuple[Basis, Likelihood]:
+        family = FAMILIES[self.family]
+        outside = design.outcome[~family.allows(design.outcome)]
+        if outside.size:
+            raise DataError(
+                f"A {self.family} outcome must be {family.support}, but "
+                f"{design.formula.outcome_columns[0]!r} has values such as {outside[0]:g}."
+            )
+        basis = find_basis(design.matrix, sample.base, design.names)
+        require_spare_rows(sample, basis.rank)
+        table = Table(basis.transform(design.matrix), sample.base)
+        offset = sample.numbers(self.offset) if self.offset else None
+        return basis, Likelihood(table, design.outcome, family, offset)
+
+
+def _diverging(basis: Basis, direction: Floats) -> str:
+    """The columns that make up a direction in which the likelihood is flat."""
+    sizes = np.abs(basis.rotation @ direction) * basis.lengths
+    names = [name for name, size in zip(basis.names, sizes, strict=True) if size > sizes.max() / 20]
+    return ", ".join(repr(name) for name in names if name != INTERCEPT) or "the intercept"

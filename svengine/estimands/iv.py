@@ -1,0 +1,102 @@
+"""A two-stage least-squares coefficient."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from svengine.arrays import Floats
+from svengine.design import Design, build_design
+from svengine.errors import ArgumentError, NotEstimableError
+from svengine.estimands.regression import Regression, large_sample_parameters, require_spare_rows
+from svengine.formula import Formula, parse_formula
+from svengine.models.base import Model
+from svengine.models.basis import find_basis
+from svengine.models.gram import (
+    GramModel,
+    Solved,
+    Table,
+    solve_each,
+    solve_with_contrast,
+    unless_collapsed,
+)
+from svengine.sample import Sample
+
+_FIRST_STAGE = re.compile(r"\[([^\[\]~]+)~([^\[\]~]+)\]")
+_WEAK_F = 10
+
+
+@dataclass(frozen=True)
+class IV(Regression):
+    """In "y ~ w + [x ~ z1 + z2]", the instruments z1 and z2 stand in for x."""
+
+    @property
+    def parts(self) -> tuple[Formula, ...]:
+        if len(_FIRST_STAGE.findall(self.formula)) != 1:
+            raise ArgumentError(f"Write IV's formula as 'y ~ w + [x ~ z]', not {self.formula!r}.")
+        return tuple(parse_formula(_FIRST_STAGE.sub(side, self.formula)) for side in (r"\1", r"\2"))
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        """Only the exogenous covariates: a shift in an endogenous one breaks the instrument."""
+        return tuple(n for n in super().covariates if n in self.parts[1].covariates)
+
+    def fit_design(self, design: Design, sample: Sample) -> Callable[[str], Model]:
+        first = build_design(self.parts[1].text, sample)
+        base = sample.base
+        regressors = find_basis(design.matrix, base, design.names)
+        instruments = find_basis(first.matrix, base, first.names)
+        require_spare_rows(sample, instruments.rank)
+        x, z = regressors.transform(design.matrix), instruments.transform(first.matrix)
+        cross = (z * base) @ x.T
+        weakest = np.linalg.svd(cross, compute_uv=False)[-1] if len(z) >= len(x) else 0.0
+        if weakest < 1e-7:
+            raise NotEstimableError(
+                f"{self.formula!r} is not identified: each endogenous column needs an instrument "
+                "of its own that predicts it."
+            )
+        coefficients = np.linalg.lstsq(cross, z @ (base * design.outcome))[0]
+        residual = design.outcome - coefficients @ x
+        scale = float(np.sqrt(base @ residual**2)) or 1.0
+        table = Table(np.vstack([z, x, residual / scale]), base)
+        excluded = len(set(first.names) - set(design.names))
+        strength = weakest**2 / max(1 - weakest**2, 1e-12) * (sample.n - len(z)) / max(excluded, 1)
+        weak = f"The instruments are weak (first-stage F = {strength:.1f}), so errors are too small."
+
+        def bind_term(term: str) -> Model:
+            contrast = regressors.contrast(design.contrast(term), term)
+            variance = float(contrast @ np.linalg.solve(cross.T @ cross, contrast))
+            rule = TwoStage(contrast, float(contrast @ coefficients), scale, variance)
+            parameters = large_sample_parameters(sample, regressors.rank)
+            return GramModel(table, rule, parameters, weak if strength < _WEAK_F else "")
+
+        return bind_term
+
+
+@dataclass(frozen=True)
+class TwoStage:
+    """Columns: whitened instruments, whitened regressors, then the scaled base residual."""
+
+    contrast: Floats
+    estimate: float
+    scale: float
+    variance: float  # cᵀ(X̂ᵀX̂)⁻¹c under the base weights
+
+    def __call__(self, grams: Floats) -> Solved:
+        split = grams.shape[1] - len(self.contrast) - 1
+        z, x = slice(split), slice(split, -1)
+        first_stage = solve_each(grams[:, z, z], grams[:, z, split:])
+        projected = grams[:, x, z] @ first_stage
+        change, row = solve_with_contrast(projected[..., :-1], projected[..., -1], self.contrast)
+        fitted_row = np.matvec(first_stage[..., :-1], row)
+        left, right = np.zeros((2, len(grams), 2, grams.shape[1]))
+        left[:, 0, z] = fitted_row
+        right[:, 0, x], right[:, 0, -1] = -change, 1.0
+        # With spare instruments the residual is not orthogonal to them, so the first stage's
+        # own response to the weights adds a second product.
+        left[:, 1, x], left[:, 1, z] = row, -fitted_row
+        right[:, 1, z] = first_stage[..., -1] - np.matvec(first_stage[..., :-1], change)
+        estimate = self.estimate + self.scale * (change @ self.contrast)
+        inflation = row @ self.contrast / self.variance
+        return Solved(unless_collapsed(estimate, inflation), self.scale * left, right)

@@ -1,0 +1,41 @@
+"""A least-squares coefficient."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from svengine.design import Design
+from svengine.estimands.regression import Regression, require_spare_rows
+from svengine.models.base import Model
+from svengine.models.basis import find_basis
+from svengine.models.gram import GramModel, Table
+from svengine.models.least_squares import AbsorbedModel, Groups, LeastSquares, fill_residual
+from svengine.sample import Sample
+
+
+@dataclass(frozen=True)
+class OLS(Regression):
+    """`term` is a coefficient or a contrast such as "a - b". "y ~ x | site" absorbs the site."""
+
+    def fit_design(self, design: Design, sample: Sample) -> Callable[[str], Model]:
+        matrix, outcome, base = design.matrix, design.outcome, sample.base
+        groups, sizes = None, None
+        if design.formula.absorbed:
+            groups = Groups(pd.factorize(sample.column(design.formula.absorbed))[0])
+            sizes = base @ np.abs(matrix)
+            matrix = groups.demeaned(matrix.T, base).T
+            outcome = groups.demeaned(outcome[None], base)[0]
+        basis = find_basis(matrix, base, design.names, sizes)
+        require_spare_rows(sample, basis.rank + (groups.count if groups else 0))
+        table = Table(basis.transform(matrix, spare_rows=1), base)
+        coefficients, scale = fill_residual(table.values, outcome, base)
+
+        def bind_term(term: str) -> Model:
+            contrast = basis.contrast(design.contrast(term), term)
+            rule = LeastSquares(contrast, float(contrast @ coefficients), scale)
+            model = GramModel(table, rule, basis.rank)
+            return model if groups is None else AbsorbedModel(model, groups)
+
+        return bind_term

@@ -1,0 +1,94 @@
+"""How well a fixed model predicts: its risk, and the coverage of its intervals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import xlogy
+
+from svengine.arrays import Floats
+from svengine.errors import ArgumentError, DataError, did_you_mean
+from svengine.estimands.base import Estimand
+from svengine.models.base import LinearModel, Model
+from svengine.sample import Sample, as_numbers, is_quantity, require_finite
+
+_LOSSES = ("squared", "absolute", "log", "zero_one")
+
+
+@dataclass(frozen=True)
+class Risk(Estimand):
+    """The mean loss, which has to stay below the threshold.
+
+    "log" takes probabilities of a 0/1 outcome. "zero_one" takes labels, or such probabilities.
+    """
+
+    outcome: str
+    prediction: str
+    loss: str = "squared"
+    term = "risk"
+    needs_threshold = True
+    expect = "below"
+
+    def __post_init__(self) -> None:
+        if self.loss not in _LOSSES:
+            raise ArgumentError(f"Unknown loss {self.loss!r}. {did_you_mean(self.loss, _LOSSES)}")
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.outcome, self.prediction)
+
+    @property
+    def description(self) -> str:
+        return f"Mean {self.loss.replace('_', '-')} loss of {self.prediction} for {self.outcome}"
+
+    def bind(self, sample: Sample) -> Model:
+        losses = require_finite(self._losses(sample), f"The loss of {self.prediction!r}")
+        return LinearModel(losses, sample.base)
+
+    def _losses(self, sample: Sample) -> Floats:
+        given, predicted = map(sample.column, self.columns)
+        if self.loss == "zero_one" and not (is_quantity(given) or is_quantity(predicted)):
+            return (given.to_numpy(object) != predicted.to_numpy(object)).astype(float)
+        y, guess = map(sample.numbers, self.columns)
+        if self.loss == "squared":
+            return (y - guess) ** 2
+        if self.loss == "absolute":
+            return np.abs(y - guess)
+        if self.loss == "zero_one" and np.isin(guess, np.union1d(y, np.round(guess))).all():
+            return (y != guess).astype(float)
+        if not np.isin(y, (0, 1)).all() or guess.min() < 0 or guess.max() > 1:
+            raise DataError(
+                f"The {self.loss} loss needs {self.outcome!r} to be 0 or 1, "
+                f"and {self.prediction!r} a probability."
+            )
+        if self.loss == "zero_one":
+            return (y != (guess > 0.5)).astype(float)
+        return -xlogy(y, guess) - xlogy(1 - y, 1 - guess)
+
+
+@dataclass(frozen=True)
+class Coverage(Estimand):
+    """The share of outcomes inside their intervals, which has to stay above the threshold."""
+
+    outcome: str
+    lower: str
+    upper: str
+    term = "coverage"
+    needs_threshold = True
+    expect = "above"
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.outcome, self.lower, self.upper)
+
+    @property
+    def description(self) -> str:
+        return f"Coverage of {self.outcome} by {self.lower} to {self.upper}"
+
+    def bind(self, sample: Sample) -> Model:
+        y = sample.numbers(self.outcome)
+        # An infinite end is a one-sided interval.
+        lower, upper = (as_numbers(sample.column(name)) for name in (self.lower, self.upper))
+        if (lower > upper).any():
+            rows = (lower > upper).sum()
+            raise DataError(f"{self.lower!r} is above {self.upper!r} in {rows} rows.")
+        return LinearModel(((lower <= y) & (y <= upper)).astype(float), sample.base)

@@ -1,0 +1,54 @@
+"""The mean and the quantiles of one column."""
+
+from dataclasses import dataclass
+
+from svengine.errors import ArgumentError
+from svengine.estimands.base import Estimand, require_variation
+from svengine.models.base import LinearModel, Model
+from svengine.models.quantile import QuantileModel
+from svengine.sample import Sample
+
+
+@dataclass(frozen=True)
+class Mean(Estimand):
+    column: str
+    term = "mean"
+    needs_threshold = True
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column,)
+
+    @property
+    def description(self) -> str:
+        return f"Mean of {self.column}"
+
+    def bind(self, sample: Sample) -> Model:
+        values = require_variation(sample.numbers(self.column), f"Column {self.column!r}")
+        return LinearModel(values, sample.base)
+
+
+@dataclass(frozen=True)
+class Quantile(Estimand):
+    """The least value with a share `q` of the weight at or below it."""
+
+    column: str
+    q: float = 0.5
+    term = "quantile"
+    needs_threshold = True
+
+    def __post_init__(self) -> None:
+        if not 0 < self.q < 1:
+            raise ArgumentError(f"q must lie strictly between 0 and 1, not {self.q!r}.")
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column,)
+
+    @property
+    def description(self) -> str:
+        return f"{self.q:g} quantile of {self.column}"
+
+    def bind(self, sample: Sample) -> Model:
+        values = require_variation(sample.numbers(self.column), f"Column {self.column!r}")
+        return QuantileModel(values, self.q, sample.base, sample.n)

@@ -1,0 +1,111 @@
+"""scikit-learn models with sound defaults, and the seeded folds that they are fitted on.
+
+scikit-learn takes a second to import, so it is loaded on first use.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from svengine.arrays import Floats, Ints
+from svengine.errors import ArgumentError, did_you_mean
+from svengine.sample import Sample, as_numbers, is_quantity, require_finite
+
+LEARNERS = ("blend", "linear", "forest", "boosting")
+_MAX_LEVELS = 50  # of a category, the commonest get a column each
+
+
+def feature_matrix(sample: Sample, names: Sequence[str]) -> Floats:
+    """(n, k) standardised numbers and indicators of levels. Being missing is an indicator too."""
+    features = []
+    for name in names:
+        column = sample.column(name)
+        if is_quantity(column):
+            values = as_numbers(column)
+            missing = np.isnan(values)
+            if not missing.all():
+                present = require_finite(values[~missing], f"Column {name!r}")
+                features.append(np.nan_to_num(values - present.mean()) / (present.std() or 1.0))
+            if missing.any():
+                features.append(missing.astype(float))
+        else:
+            codes = pd.factorize(column, sort=True)[0] + 1
+            commonest = np.argsort(-np.bincount(codes), kind="stable")[:_MAX_LEVELS]
+            features += [(codes == code).astype(float) for code in np.sort(commonest)]
+    return np.column_stack(features) if features else np.zeros((sample.size, 1))
+
+
+def assign_folds(sample: Sample, folds: int, seed: int, *keys: Floats) -> Ints:
+    """Seeded folds that keep clusters whole, and are balanced on the first key.
+
+    Rows are dealt in the order of `keys`, so shuffling the data changes nothing.
+    """
+    generator = np.random.default_rng(seed)
+    if sample.clusters is not None:
+        first = np.bincount(sample.clusters, keys[0]) / np.bincount(sample.clusters)
+        order = np.argsort(first, kind="stable")
+    else:
+        order = np.lexsort(keys[::-1])
+    hands = generator.permuted(np.tile(np.arange(folds), (len(order) // folds + 1, 1)), axis=1)
+    dealt = np.empty(len(order), dtype=np.intp)
+    dealt[order] = hands.ravel()[: len(order)]
+    return dealt if sample.clusters is None else dealt[sample.clusters]
+
+
+def check_learner(learner: Any) -> None:
+    if isinstance(learner, str) and learner not in LEARNERS:
+        raise ArgumentError(f"Unknown learner {learner!r}. {did_you_mean(learner, LEARNERS)}")
+    if not (learner is None or isinstance(learner, str) or hasattr(learner, "fit")):
+        raise ArgumentError(f"A learner is a scikit-learn model or one of {LEARNERS}.")
+
+
+def learn_and_predict(
+    learner: Any,
+    train: tuple[Floats, Floats, Floats],
+    new: Floats,
+    seed: int,
+    classify: bool = False,
+) -> Floats:
+    """Fit a fresh copy to (features, outcome, weights); predict means or probabilities."""
+    from sklearn.base import clone
+    from sklearn.utils.validation import has_fit_parameter
+
+    features, outcome, weights = train
+    if np.ptp(outcome) == 0:
+        return np.full(len(new), outcome[0])
+    if learner == "blend":
+        # The linear part carries smooth trends, which trees fit badly; the trees take the rest.
+        both = np.vstack([features, new])
+        trend = learn_and_predict("linear", train, both, seed, classify)
+        rest = (features, outcome - trend[: len(features)], weights)
+        return trend[len(features) :] + learn_and_predict("boosting", rest, new, seed)
+    model = _named(learner, classify, len(outcome)) if isinstance(learner, str) else clone(learner)
+    unseeded = [k for k, v in model.get_params().items() if k.endswith("random_state") and v is None]
+    model.set_params(**dict.fromkeys(unseeded, seed))
+    weighted = np.ptp(weights) > 0 and has_fit_parameter(model, "sample_weight")
+    model.fit(features, outcome, **({"sample_weight": weights / weights.mean()} if weighted else {}))
+    if hasattr(model, "predict_proba"):
+        return np.asarray(model.predict_proba(new) @ model.classes_, dtype=float)
+    return np.asarray(model.predict(new), dtype=float).ravel()
+
+
+def _named(name: str, classify: bool, rows: int) -> Any:
+    from sklearn import ensemble, linear_model
+
+    if name == "linear":
+        if classify:
+            return linear_model.LogisticRegression(max_iter=1000)
+        return linear_model.RidgeCV(np.logspace(-2, 5, 8))
+    if name == "forest":
+        forest = ensemble.RandomForestClassifier if classify else ensemble.RandomForestRegressor
+        return forest(min_samples_leaf=10, max_features=0.5)
+    boosting = (
+        ensemble.HistGradientBoostingClassifier
+        if classify
+        else ensemble.HistGradientBoostingRegressor
+    )
+    # Few rows support few trees; more would only add noise.
+    trees = int(np.clip(rows // 20, 5, 100))
+    return boosting(max_iter=trees, max_depth=3, min_samples_leaf=30, early_stopping=False)

@@ -1,0 +1,1 @@
+"""Estimates as functions of row weights. Arrays only: no column names, no data frames."""

@@ -1,0 +1,84 @@
+"""What the solvers need from an estimand: its value and its gradient under any weights."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from svengine.arrays import Floats, Ints
+from svengine.errors import NotEstimableError
+
+# Weights that leave under a millionth of the information about a term have collapsed: they
+# satisfy its equations only because the term is no longer identified.
+MAX_INFLATION = 1e6
+
+
+class Evaluation(NamedTuple):
+    """A model under each of B weight vectors."""
+
+    estimate: Floats  # (B,), NaN where the weights leave it unidentified
+    influence: Floats  # (B, n): derivative in each weight, centred under those weights
+    state: Floats | None = None  # (B, k): a warm start for nearby weights
+
+
+class Fit(NamedTuple):
+    estimate: float
+    influence: Floats  # (n,)
+
+
+class Model(ABC):
+    base: Floats  # (n,) base weights, summing to 1
+    parameters: int = 1  # degrees of freedom that the standard error allows for
+    note: str = ""  # what a reader of the estimate should know
+
+    @abstractmethod
+    def evaluate(self, weights: Floats, state: Floats | None = None) -> Evaluation:
+        """Refit under each row of `weights` (B, n); each sums to 1."""
+
+    def fit(self, weights: Floats) -> Fit:
+        result = self.evaluate(weights[None])
+        if not np.isfinite(result.estimate[0]):
+            raise NotEstimableError("The estimate is not identified under these weights.")
+        return Fit(float(result.estimate[0]), result.influence[0])
+
+    @cached_property
+    def at_base(self) -> Fit:
+        return self.fit(self.base)
+
+    @property
+    def features(self) -> Floats:
+        """(k, n) coordinates of the rows, each of mean square 1, that show which stand out."""
+        influence = self.at_base.influence
+        return influence[None] / (np.sqrt(self.base @ influence**2) or 1.0)
+
+    @cached_property
+    def remoteness(self) -> Floats:
+        """Each row's squared length in those coordinates; times its weight, its leverage."""
+        return np.einsum("kn,kn->n", self.features, self.features)
+
+    def on_rows(self, rows: Ints, base: Floats) -> "Model | None":
+        """The same model on a few rows, for cheap screening; None if it has no such form."""
+        return None
+
+    def at_threshold(self, threshold: float) -> "tuple[Model, float]":
+        """A smooth model and a value that it takes just when this one reaches `threshold`."""
+        return self, threshold
+
+    def approximation(self) -> "Model":
+        """A model with the same estimate and influence at base, which sums over cells."""
+        return LinearModel(self.at_base.estimate + self.at_base.influence, self.base)
+
+    def interval(self, half_width: float) -> tuple[float, float]:
+        return self.at_base.estimate - half_width, self.at_base.estimate + half_width
+
+
+class LinearModel(Model):
+    """A weighted mean of fixed values."""
+
+    def __init__(self, values: Floats, base: Floats, note: str = "") -> None:
+        self.values, self.base, self.note = values, base, note
+
+    def evaluate(self, weights: Floats, state: Floats | None = None) -> Evaluation:
+        estimate = weights @ self.values
+        return Evaluation(estimate, self.values - estimate[:, None])

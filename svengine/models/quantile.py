@@ -1,0 +1,38 @@
+"""A weighted quantile. It is not smooth, so it is solved through the share of rows below."""
+
+import numpy as np
+
+from svengine.arrays import Floats
+from svengine.models.base import Evaluation, LinearModel, Model
+
+
+class QuantileModel(Model):
+    def __init__(self, values: Floats, q: float, base: Floats, n: int) -> None:
+        self.values, self.q, self.base = values, q, base
+        self.order = np.argsort(values)
+        # The quantile function's slope, over the range of shares that sampling error spans.
+        reach = min(1.96 * np.sqrt(q * (1 - q) / n), q, 1 - q)
+        low, high = self.quantiles(base, np.array([q - reach, q + reach]))
+        # Amid ties the slope is 0. Keeping it positive lets `interval` turn errors into shares.
+        self.slope = max((high - low) / (2 * reach), 1e-12 * np.ptp(values))
+
+    def quantiles(self, weights: Floats, shares: Floats) -> Floats:
+        """The least values with at least these shares of the weight at or below them."""
+        positions = np.searchsorted(np.cumsum(weights[self.order]), shares - 1e-11)
+        return self.values[self.order[np.minimum(positions, len(weights) - 1)]]
+
+    def evaluate(self, weights: Floats, state: Floats | None = None) -> Evaluation:
+        estimate = np.concatenate([self.quantiles(each, np.array([self.q])) for each in weights])
+        below = self.values <= estimate[:, None]
+        return Evaluation(estimate, (np.vecdot(weights, below)[:, None] - below) * self.slope)
+
+    def at_threshold(self, threshold: float) -> tuple[Model, float]:
+        above = LinearModel((self.values > threshold).astype(float), self.base)
+        at_threshold = self.at_base.estimate == threshold
+        return above, above.at_base.estimate if at_threshold else 1 - self.q
+
+    def interval(self, half_width: float) -> tuple[float, float]:
+        """Woodruff's interval: that of the share below, mapped through the quantile function."""
+        reach = half_width / self.slope
+        low, high = self.quantiles(self.base, np.array([self.q - reach, self.q + reach]))
+        return float(low), float(high)

@@ -1,0 +1,102 @@
+"""The space that a search moves in: a model's rows, or its cells along several directions.
+
+Each member of a batch belongs to one `group`, a direction, and members come sorted by group.
+Directions with fewer cells than the widest are padded with cells of no weight.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from svengine.arrays import Floats, Ints, sums_by
+from svengine.models.base import Evaluation, Model
+from svengine.models.gram import GramModel
+
+_BATCH_VALUES = 400_000  # per array; larger batches fall out of the cache and gain nothing
+
+
+class Landscape(ABC):
+    model: Model
+    base: Floats  # (groups, m)
+    width: int  # values that one member's evaluation holds per array
+
+    @abstractmethod
+    def evaluate(self, weights: Floats, group: Ints, state: Floats | None) -> Evaluation: ...
+
+    def base_of(self, group: Ints) -> Floats:
+        return self.base if len(self.base) == 1 else self.base[group]
+
+    @property
+    def batch_size(self) -> int:
+        return max(_BATCH_VALUES // self.width, 1)
+
+
+class Rows(Landscape):
+    def __init__(self, model: Model) -> None:
+        self.model, self.base = model, model.base[None]
+        self.width = len(model.base) + len(model.features) ** 2
+
+    def evaluate(self, weights: Floats, group: Ints, state: Floats | None) -> Evaluation:
+        return self.model.evaluate(weights, state)
+
+
+class ExpandedCells(Landscape):
+    """Spreads each cell's share over its rows and refits, which suits any model."""
+
+    def __init__(self, model: Model, codes: Sequence[Ints]) -> None:
+        self.model, self.codes = model, codes
+        shares = [sums_by(each, model.base) for each in codes]
+        self.base = np.zeros((len(codes), max(map(len, shares))))
+        for padded, each in zip(self.base, shares, strict=True):
+            padded[: len(each)] = each
+        self._per_share = np.divide(1, self.base, np.zeros(self.base.shape), where=self.base > 0)
+        self.width = len(model.base)
+
+    def row_weights(self, shares: Floats, group: int) -> Floats:
+        return self.model.base * (shares * self._per_share[group]).take(self.codes[group], axis=-1)
+
+    def evaluate(self, weights: Floats, group: Ints, state: Floats | None) -> Evaluation:
+        spread = np.vstack([self.row_weights(weights[run], each) for each, run in _runs(group)])
+        estimate, influence, state = self.model.evaluate(spread, state)
+        sums = [
+            sums_by(self.codes[each], self.model.base * row, weights.shape[1])
+            for each, row in zip(group, influence, strict=True)
+        ]
+        return Evaluation(estimate, np.array(sums) * self._per_share[group], state)
+
+
+class GramCells(ExpandedCells):
+    """Works from one Gram matrix per cell, so that no evaluation depends on the number of rows."""
+
+    model: GramModel
+
+    def __init__(self, model: GramModel, codes: Sequence[Ints]) -> None:
+        super().__init__(model, codes)
+        self.columns = len(model.features)
+        self.grams = np.zeros((*self.base.shape, self.columns**2))
+        for grams, each, shares in zip(self.grams, codes, self.base, strict=True):
+            cells = np.count_nonzero(shares)
+            grams[:cells] = model.table.cell_grams(each, cells).reshape(cells, -1)
+        self.width = self.base.shape[1] + self.columns**2
+
+    def evaluate(self, weights: Floats, group: Ints, state: Floats | None) -> Evaluation:
+        runs = list(_runs(group))
+        grams = np.empty((len(weights), self.columns**2))
+        for each, run in runs:
+            np.matmul(weights[run], self.grams[each], out=grams[run])
+        solved = self.model.rule(grams.reshape(-1, self.columns, self.columns))
+        slopes = np.einsum("bjp,bjq->bpq", solved.left, solved.right).reshape(grams.shape)
+        influence = np.empty(weights.shape)
+        for each, run in runs:
+            np.matmul(slopes[run], self.grams[each].T, out=influence[run])
+        return Evaluation(solved.estimate, influence)
+
+
+def over_cells(model: Model, codes: Sequence[Ints]) -> ExpandedCells:
+    return GramCells(model, codes) if isinstance(model, GramModel) else ExpandedCells(model, codes)
+
+
+def _runs(group: Ints) -> Iterator[tuple[int, slice]]:
+    edges = [0, *(np.flatnonzero(group[1:] != group[:-1]) + 1).tolist(), len(group)]
+    return ((group[start], slice(start, end)) for start, end in zip(edges, edges[1:], strict=False))
