@@ -1,0 +1,176 @@
+"""One pass over each study, keeping what planning needs and a handle on the rows."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from flows.columns import study_columns
+from flows.errors import describe
+from flows.retries import patiently
+from flows.spec import Spec, StudySpec
+from svengine.errors import DataError, SvengineError, did_you_mean
+from warehouse.source import Source
+from warehouse.studies import SharedStudy, Study, gather_levels, load_study
+
+Levels = dict[str, list[Any]]
+
+
+@dataclass
+class Scanned:
+    """A study that was read. `None` as a part means all of it."""
+
+    source: Source
+    rows: SharedStudy
+    columns: dict[str, str]  # the kind of each usable column
+    available: list[str]  # every column of the source
+    unusable: dict[str, str]  # why, for each other column that was asked for
+    sizes: dict[str | None, int]
+    fingerprints: dict[str | None, dict[str, str]]  # by part, then by column
+    levels: Levels
+
+    def slices(self) -> Iterator["Slice"]:
+        return (Slice(self, part) for part in self.sizes)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Rows and columns that a job reads for itself."""
+
+    rows: SharedStudy
+    columns: list[str]
+    part: str | None
+    levels: Levels
+
+    def frame(self) -> pd.DataFrame:
+        return patiently(lambda: self.rows.frame(self.columns, self.part, self.levels))
+
+
+@dataclass(frozen=True)
+class Slice:
+    """A whole study, or one of its parts."""
+
+    study: Scanned
+    part: str | None
+
+    @property
+    def name(self) -> str:
+        return self.study.source.name + ("" if self.part is None else f"/{self.part}")
+
+    @property
+    def parent(self) -> str | None:
+        return None if self.part is None else self.study.source.name
+
+    @property
+    def size(self) -> int:
+        return self.study.sizes[self.part]
+
+    def fingerprint(self, columns: Sequence[str]) -> dict[str, str]:
+        known = self.study.fingerprints[self.part]
+        return {name: known[name] for name in columns}
+
+    def select(self, columns: Sequence[str], levels: Levels) -> Selection:
+        return Selection(self.study.rows, list(columns), self.part, levels)
+
+    def require(self, columns: Sequence[str]) -> None:
+        reasons = [self.study.unusable[name] for name in columns if name in self.study.unusable]
+        if reasons:
+            raise DataError(" ".join(reasons))
+
+    def cluster(self, column: str | None) -> str | None:
+        """Inside one part, the column it was split by clusters nothing."""
+        return None if self.part is not None and column == self.study.source.split_by else column
+
+
+@dataclass
+class Catalog:
+    """The studies of a spec."""
+
+    folder: Path | None  # where rows are put for local workers; None when workers read the source
+    studies: dict[str, Scanned] = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)  # the reason, by name
+
+    def readable(self, studies: Sequence[StudySpec]) -> list[Scanned]:
+        return [self.studies[each.name] for each in studies if each.name in self.studies]
+
+    def find(self, name: str) -> Slice:
+        if name in self.studies:
+            return Slice(self.studies[name], None)
+        for whole, reason in self.unreadable.items():
+            if name == whole or name.startswith(f"{whole}/"):
+                raise DataError(reason)
+        for whole, study in self.studies.items():
+            if name.startswith(f"{whole}/") and name[len(whole) + 1 :] in study.sizes:
+                return Slice(study, name[len(whole) + 1 :])
+        names = [each.name for study in self.studies.values() for each in study.slices()]
+        raise DataError(f"There is no study {name!r}. {did_you_mean(name, names)}")
+
+
+def read_catalog(spec: Spec, folder: Path | None, unused_too: bool = False) -> Catalog:
+    """Read the studies one at a time, so that memory holds only one. Each fails alone."""
+    catalog = Catalog(folder)
+    wanted = study_columns(spec)
+    estimands = [each.build() for each in spec.estimands]
+    for study in spec.studies:
+        if study.name not in wanted and not unused_too:
+            continue
+        source = study.source(study.name, study.split_by)
+        try:
+            catalog.studies[study.name] = scan(
+                source, wanted.get(study.name, []), estimands, folder
+            )
+        except Exception as error:
+            catalog.unreadable[study.name] = describe(error)
+    return catalog
+
+
+def scan(source: Source, columns: list[str], estimands: list[Any], folder: Path | None) -> Scanned:
+    study = patiently(lambda: load_study(source, columns))
+    unusable = dict(_unusable(study, columns))
+    usable = {name: kind for name, kind in study.columns.items() if name not in unusable}
+    parts = [None, *study.parts]
+    coded = {name for estimand in estimands for name in _coded(estimand, usable)}
+    return Scanned(
+        source=source,
+        columns=usable,
+        available=list(study.available),
+        unusable=unusable,
+        sizes={part: study.rows(part) for part in parts},
+        fingerprints={p: {name: study.fingerprint([name], p) for name in usable} for p in parts},
+        levels={name: study.levels(name) for name in usable.keys() & {*coded, source.split_by}},
+        rows=study.share(folder),
+    )
+
+
+def shared_levels(studies: Sequence[Scanned], estimand: Any) -> Levels:
+    """One coding of each category for all the studies, so that no baseline moves."""
+    return gather_levels(
+        {name: study.levels[name] for name in _coded(estimand, study.columns)} for study in studies
+    )
+
+
+def levels_in_key(levels: Levels, estimand: Any) -> Levels:
+    """The levels that can change a result. Another study's new level usually cannot."""
+    formula = getattr(estimand, "formula", "")
+    if "contr" in formula:  # other contrasts than the default involve every level
+        return levels
+    return {
+        name: values[:1] if formula or name in estimand.default_directions else values
+        for name, values in levels.items()
+    }
+
+
+def _coded(estimand: Any, kinds: Mapping[str, str]) -> list[str]:
+    """The columns that the estimand treats as categories."""
+    present = [name for name in estimand.columns if name in kinds]
+    return [name for name in present if kinds[name] == "text" or name in estimand.categorical]
+
+
+def _unusable(study: Study, columns: Collection[str]) -> Iterator[tuple[str, str]]:
+    for name in columns:
+        try:
+            study.require([name])
+        except SvengineError as error:
+            yield name, str(error)

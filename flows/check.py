@@ -1,0 +1,63 @@
+"""`svengine check`: plan a run against the data, solve nothing, and name every problem."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from flows.catalog import read_catalog
+from flows.jobs import Subject, too_large
+from flows.ledger import Ledger
+from flows.pools import plan_pools
+from flows.spec import salvage_spec
+from flows.transfers import plan_transfers
+from flows.units import UnitJob, plan_units
+from warehouse.memory import available_memory
+
+
+@dataclass
+class Findings:
+    problems: list[str]
+    notes: list[str]
+    plan: str
+
+
+def check_spec(path: Path) -> Findings:
+    spec, problems = salvage_spec(path)
+    names = {estimand.name for estimand in spec.estimands}
+    spec.transfers = [each for each in spec.transfers if each.estimand in names]
+    spec.estimates = [each for each in spec.estimates if each.estimand in names]
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        ledger = Ledger(folder, folder / "spool")
+        catalog = read_catalog(spec, folder, unused_too=True)
+        units = plan_units(spec, catalog, ledger)
+        pools = plan_pools(spec, catalog, units.entries, ledger, with_jobs=False)
+        transfers = plan_transfers(spec, catalog, [], ledger)
+    problems += [f"studies {name!r}: {reason}" for name, reason in catalog.unreadable.items()]
+    problems += units.mistakes
+    failures = [*units.failures, *pools.failures, *transfers.failures]
+    problems += _by_reason(
+        [each for each in failures if each[1] not in catalog.unreadable.values()]
+    )
+    memory = available_memory()
+    for job in [*units.jobs, *transfers.jobs]:
+        if reason := too_large(job, memory):
+            problems.append(f"{job.label}: {reason}")
+    notes = [
+        f"{job.label}: {note}"
+        for job in units.jobs
+        if isinstance(job, UnitJob) and job.rows.part is None
+        for note in job.notes
+    ]
+    counts = {"units": units.entries, "pools": pools.entries, "transfers": transfers.entries}
+    plan = ", ".join(f"{name}: {len(entries):,}" for name, entries in counts.items())
+    return Findings(list(dict.fromkeys(problems)), notes, plan)
+
+
+def _by_reason(failures: list[tuple[Subject, str]]) -> list[str]:
+    """One line for a cause, however many terms it stops."""
+    estimands: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for subject, reason in failures:
+        estimands[subject.study, reason][subject.estimand] = None
+    return [f"{study} ({', '.join(names)}): {why}" for (study, why), names in estimands.items()]

@@ -1,0 +1,258 @@
+"""The `svengine` command. Each command imports what it needs, so that --help is instant."""
+
+import traceback
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, CycloptsError, Parameter, validators
+
+from flows.folder import DEFAULT_OUT, run_lock
+from flows.processes import prepare_environment
+from flows.terminal import say, show_summary, show_table
+
+DONE, UNITS_FAILED, BAD_INPUT, GATE_TRIPPED, INTERRUPTED = 0, 1, 2, 3, 130
+
+app = App(
+    name="svengine",
+    help="Will this finding survive in another population? Exact s-values, audited in batch.",
+    version=lambda: version("svengine"),
+    default_parameter=Parameter(negative=()),
+    suppress_keyboard_interrupt=False,
+    result_action="return_value",
+)
+
+SpecPath = Annotated[Path, Parameter(help="The audit.toml.")]
+RunOut = Annotated[
+    Path | None,
+    Parameter(help="Folder of the warehouse and report. Default: svengine-out beside the spec."),
+]
+Out = Annotated[Path, Parameter(help="Folder of the warehouse and report.")]
+WorkerCount = Annotated[
+    int | None,
+    Parameter(help="Processes to use. Default: all cores.", validator=validators.Number(gte=1)),
+]
+Dask = Annotated[str | None, Parameter(help="Address of a Dask scheduler to run on.")]
+RunId = Annotated[int | None, Parameter(name="--run", help="A run_id. Default: the latest.")]
+Gates = Annotated[
+    list[Literal["fragile", "change"]] | None,
+    Parameter(help="Exit with 3 on a fragile or violated unit, or on a change. May be repeated."),
+]
+
+
+@app.command(sort_key=1)
+def demo(
+    folder: Annotated[Path, Parameter(help="Where to write it.")] = Path("svengine-demo"),
+    /,
+    *,
+    out: RunOut = None,
+    workers: WorkerCount = None,
+) -> int:
+    """Write an example audit with its data, and run it."""
+    from flows.demo import write_demo
+
+    return run(write_demo(folder), out=out, workers=workers)
+
+
+@app.command(sort_key=2)
+def init(
+    data: Annotated[Path, Parameter(help="A data file, glob or folder.")],
+    /,
+    *,
+    spec: Annotated[Path, Parameter(help="The file to write.")] = Path("audit.toml"),
+    outcome: Annotated[str | None, Parameter(help="The outcome column.")] = None,
+    treatment: Annotated[str | None, Parameter(help="The treatment column.")] = None,
+    table: Annotated[str | None, Parameter(help="The table of a DuckDB file.")] = None,
+) -> int:
+    """Draft an audit.toml from a data file."""
+    from flows.draft import draft_spec
+
+    if spec.exists():
+        say(f"{spec} exists already. Name another file with --spec.", stderr=True)
+        return BAD_INPUT
+    text = draft_spec(data, spec.parent, outcome, treatment, table)
+    spec.parent.mkdir(parents=True, exist_ok=True)
+    spec.write_text(text, encoding="utf-8")
+    say(f"{text}\nWrote {spec}. Edit it, then: svengine run {spec}")
+    return DONE
+
+
+@app.command(sort_key=3)
+def check(spec: SpecPath, /) -> int:
+    """Validate a spec against its data, without solving."""
+    from flows.check import check_spec
+
+    findings = check_spec(spec)
+    for note in findings.notes:
+        say(f"Note: {note}")
+    for problem in findings.problems:
+        say(problem, stderr=True)
+    if findings.problems:
+        return BAD_INPUT
+    say(f"{spec} is ready to run ({findings.plan}).")
+    return DONE
+
+
+@app.command(sort_key=4)
+def run(
+    spec: SpecPath,
+    /,
+    *,
+    out: RunOut = None,
+    workers: WorkerCount = None,
+    dask: Dask = None,
+    force: Annotated[bool, Parameter(help="Recompute what could be reused.")] = False,
+    fail_on: Gates = None,
+) -> int:
+    """Run an audit, store it and render its report."""
+    from flows.audit_flow import audit_flow
+    from flows.server import prefect_api
+    from flows.spec import load_spec
+
+    load_spec(spec)  # a mistake is reported before the server starts
+    out = out or spec.parent / DEFAULT_OUT
+    with prefect_api(out):
+        summary = audit_flow(spec.absolute(), out.absolute(), workers, dask, force)
+        show_summary(summary)
+    if tripped := [reason for gate in fail_on or () if (reason := summary.tripped(gate))]:
+        say("\n".join(tripped), stderr=True)
+        return GATE_TRIPPED
+    return UNITS_FAILED if summary.failures else DONE
+
+
+@app.command(sort_key=5)
+def schedule(
+    spec: SpecPath,
+    /,
+    *,
+    cron: Annotated[str, Parameter(help='When to run, such as "0 2 * * *".')],
+    timezone: Annotated[str | None, Parameter(help="Default: this machine's.")] = None,
+    out: RunOut = None,
+    workers: WorkerCount = None,
+    dask: Dask = None,
+) -> int:
+    """Run an audit on a schedule, until interrupted."""
+    from flows.schedule import serve_schedule
+
+    serve_schedule(spec, out or spec.parent / DEFAULT_OUT, cron, timezone, workers, dask)
+    return DONE
+
+
+@app.command(sort_key=6)
+def report(*, out: Out = DEFAULT_OUT, run_id: RunId = None) -> int:
+    """Render a run's report again from the warehouse."""
+    from reports.site import build_report
+
+    say(f"Report: {build_report(out, run_id).absolute()}")
+    return DONE
+
+
+@app.command(sort_key=7)
+def serve(
+    *,
+    out: Out = DEFAULT_OUT,
+    port: Annotated[
+        int,
+        Parameter(help="0 picks a free one.", validator=validators.Number(gte=0, lte=65535)),
+    ] = 0,
+) -> int:
+    """Serve the report on loopback, until interrupted."""
+    from reports.server import report_server
+
+    with report_server(out, port) as server:
+        say(f"Report: http://127.0.0.1:{server.server_port}/")
+        with suppress(KeyboardInterrupt):
+            server.serve_forever()
+    return DONE
+
+
+@app.command(sort_key=8)
+def query(
+    sql: Annotated[str, Parameter(help='Such as "SELECT * FROM rankings".')],
+    /,
+    *,
+    out: Out = DEFAULT_OUT,
+    format: Annotated[Literal["table", "csv", "json"], Parameter(help="How to print.")] = "table",
+) -> int:
+    """Print the answer to a read-only SQL query."""
+    from warehouse.database import FILE_NAME
+    from warehouse.export import csv_text, json_text
+    from warehouse.query import query as run_query
+
+    answer = run_query(out / FILE_NAME, sql)
+    if format == "table":
+        rows = zip(*(column.to_pylist() for column in answer.columns), strict=True)
+        show_table(answer.column_names, rows)
+    else:
+        print((csv_text if format == "csv" else json_text)(answer).rstrip("\r\n"))
+    return DONE
+
+
+@app.command(sort_key=9)
+def export(
+    *views: Annotated[str, Parameter(help="The views to write. Default: all.")],
+    out: Out = DEFAULT_OUT,
+    format: Annotated[Literal["csv", "parquet", "json"], Parameter(help="File format.")] = "csv",
+    to: Annotated[Path | None, Parameter(help="Folder to write. Default: OUT/export.")] = None,
+    run_id: RunId = None,
+) -> int:
+    """Write the results as files, one for each view."""
+    from warehouse.database import FILE_NAME
+    from warehouse.export import export as write_views
+
+    folder = to or out / "export"
+    for file in write_views(out / FILE_NAME, folder, format, list(views) or None, run_id):
+        say(file)
+    return DONE
+
+
+@app.command(sort_key=10)
+def prune(
+    *,
+    keep: Annotated[
+        int, Parameter(help="Runs to keep of each audit.", validator=validators.Number(gte=1))
+    ],
+    audit: Annotated[str | None, Parameter(help="Prune only this audit.")] = None,
+    out: Out = DEFAULT_OUT,
+) -> int:
+    """Delete old runs, and the results and pages that only they use."""
+    from flows.weights import remove_weights
+    from reports.site import build_report
+    from warehouse.database import FILE_NAME
+    from warehouse.prune import prune as prune_warehouse
+    from warehouse.store import known_keys
+
+    if not (out / FILE_NAME).exists():
+        say(f"There is no warehouse in {out}. Name its folder with --out.", stderr=True)
+        return BAD_INPUT
+    with run_lock(out):
+        pruned = prune_warehouse(out / FILE_NAME, keep, audit)
+        remove_weights(out, keep=known_keys(out / FILE_NAME))
+        build_report(out)
+    say(
+        f"Runs removed: {pruned.runs:,}. The warehouse went from "
+        f"{pruned.bytes_before / 1e6:,.1f} to {pruned.bytes_after / 1e6:,.1f} MB."
+    )
+    return DONE
+
+
+def main(arguments: list[str] | None = None) -> int:
+    prepare_environment()
+    try:
+        return app(arguments, exit_on_error=False) or DONE
+    except CycloptsError:  # it has printed the problem
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        say("Interrupted. The next run reuses the batches that finished.", stderr=True)
+        return INTERRUPTED
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        return DONE
+    except Exception as error:
+        from svengine.errors import SvengineError
+
+        if isinstance(error, SvengineError | OSError):
+            say(error, stderr=True)
+        else:  # Python would exit with 1, which here promises that the rest is stored
+            traceback.print_exc()
+        return BAD_INPUT

@@ -1,0 +1,83 @@
+"""Which columns a spec uses, so that only those are read and only those enter a key."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from flows.spec import EstimandSpec, LearnedSpec, PublishedSpec, Spec, StudySpec, TransferSpec
+
+Direction = str | list[str] | LearnedSpec
+
+
+def unique(names: Iterable[str | None]) -> list[str]:
+    return [name for name in dict.fromkeys(names) if name is not None]
+
+
+def carried(export_weights: bool | list[str]) -> list[str]:
+    """The columns that are written beside exported weights."""
+    return export_weights if isinstance(export_weights, list) else []
+
+
+def columns_of(direction: Direction) -> list[str]:
+    if isinstance(direction, LearnedSpec):
+        return direction.learned
+    return [direction] if isinstance(direction, str) else direction
+
+
+def direction_columns(directions: Iterable[Direction] | None) -> list[str]:
+    return unique(name for direction in directions or () for name in columns_of(direction))
+
+
+def required_columns(spec: EstimandSpec, estimand: Any) -> list[str]:
+    """Without one of these there is no estimate. A direction is not among them."""
+    return unique([*estimand.columns, spec.weights, spec.cluster])
+
+
+def candidate_columns(transfer: TransferSpec, spec: EstimandSpec, estimand: Any) -> list[str]:
+    """The variables that a moment transfer may match."""
+    if named := named_variables(transfer):
+        return named
+    if isinstance(transfer.target, PublishedSpec):
+        return list(transfer.target.figures())
+    return direction_columns(spec.directions) or list(estimand.default_directions)
+
+
+def named_variables(transfer: TransferSpec) -> list[str]:
+    return transfer.match if isinstance(transfer.match, list) else transfer.variables or []
+
+
+def transfer_columns(spec: Spec, transfer: TransferSpec) -> list[str]:
+    """Every column that a transfer may use, on either side."""
+    settings = spec.estimand(transfer.estimand)
+    estimand = settings.build()
+    return unique(
+        [
+            *required_columns(settings, estimand),
+            *candidate_columns(transfer, settings, estimand),
+            *carried(transfer.export_weights),
+            transfer.target_weights,
+        ]
+    )
+
+
+def study_columns(spec: Spec) -> dict[str, list[str]]:
+    """For each study that is used, the columns to read."""
+    wanted: dict[str, list[str]] = {}
+    for settings in spec.estimands:
+        columns = required_columns(settings, settings.build())
+        columns += direction_columns(settings.directions) + carried(settings.export_weights)
+        for study in spec.studies_of(settings):
+            wanted.setdefault(study.name, []).extend(columns)
+    for transfer in spec.transfers:
+        for study in spec.studies:
+            if _holds(study, transfer.source) or _holds(study, transfer.target):
+                wanted.setdefault(study.name, []).extend(transfer_columns(spec, transfer))
+    return {
+        study.name: unique([*wanted[study.name], study.split_by, *study.part_attributes])
+        for study in spec.studies
+        if study.name in wanted
+    }
+
+
+def _holds(study: StudySpec, side: object) -> bool:
+    is_part = bool(study.split_by) and isinstance(side, str) and side.startswith(f"{study.name}/")
+    return is_part or side == study.name

@@ -1,0 +1,108 @@
+"""The words that planning and execution share: keys, jobs, their outcomes, and stages."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import pandas as pd
+from pydantic import BaseModel
+
+import svengine as sv
+from flows.errors import describe
+from svengine.errors import AbsentLevelError, NotEstimableError
+
+Tables = dict[str, Any]  # table name -> its rows, as the warehouse stores them
+Cause = Literal["absent_level", "not_estimable", "other"]
+
+
+def content_key(*parts: object) -> str:
+    """A name for a result that changes with anything the result depends on."""
+    return digest([sv.METHOD_VERSION, *parts])
+
+
+def digest(value: object) -> str:
+    text = json.dumps(value, sort_keys=True, default=_as_json)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _as_json(value: object) -> object:
+    return value.model_dump() if isinstance(value, BaseModel) else str(value)  # dates
+
+
+class Trouble(NamedTuple):
+    """Why there is no result."""
+
+    reason: str
+    cause: Cause = "other"
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Trouble":
+        if isinstance(error, AbsentLevelError):
+            return cls(str(error), "absent_level")
+        if isinstance(error, NotEstimableError):
+            return cls(str(error), "not_estimable")
+        return cls(describe(error))
+
+
+@dataclass
+class Outcome:
+    """What came of some jobs, by key."""
+
+    results: dict[str, Tables] = field(default_factory=dict)
+    troubles: dict[str, Trouble] = field(default_factory=dict)
+    weights: dict[str, pd.DataFrame] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class Job(ABC):
+    """Work that is small to describe, and can be done in any process."""
+
+    label: str
+    keys: list[str]  # of the results it will give
+    seconds: float  # a rough guess, for sizing batches
+    memory: int  # bytes at its peak
+
+    @abstractmethod
+    def run(self, outcome: Outcome) -> None:
+        """Add a result or a trouble for each key. An exception fails the keys that are left."""
+
+
+def too_large(job: Job, available: int) -> str | None:
+    """The refusal, if the job does not fit."""
+    if job.memory <= available:
+        return None
+    return (
+        f"This needs about {job.memory / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB are "
+        "available. Use fewer rows (where, split_by) or fewer terms and levels, absorb a fixed "
+        "effect as in `y ~ x | site`, or run with --dask on larger machines."
+    )
+
+
+class Subject(NamedTuple):
+    """What a result or a problem is about."""
+
+    study: str
+    parent: str | None
+    estimand: str
+    term: str | None
+
+
+class Entry(NamedTuple):
+    """A result that the run wants."""
+
+    subject: Subject
+    key: str
+    row: dict[str, Any]  # its row in the run's list
+    excuses: tuple[Cause, ...] = ()  # for these causes it is skipped, and is no failure
+
+
+@dataclass
+class Stage:
+    """The plan for a run's units, pools or transfers."""
+
+    entries: list[Entry] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)  # for the entries that cannot be reused
+    failures: list[tuple[Subject, str]] = field(default_factory=list)  # known before any solve
+    mistakes: list[str] = field(default_factory=list)  # in the spec, so that nothing should run

@@ -1,0 +1,37 @@
+"""Ranks. Whole studies rank together; a part ranks among its parent's parts, term by term."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from flows.jobs import Entry, Subject
+
+
+def rank_units(
+    entries: Sequence[Entry], units: Mapping[str, Mapping[str, Any]]
+) -> list[dict[str, Any]]:
+    """Each entry's row, with its rank. Rank 1 is the most stable; ties keep the spec's order."""
+    groups: dict[Subject | None, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        groups[_whole_of(entry.subject)].append(entry)
+    sides = {entry.subject: _side(units[entry.key]) for entry in entries}
+    rows = []
+    for whole, group in groups.items():
+        group.sort(key=lambda entry: [_or_worst(x) for x in units[entry.key]["rank_key"]])
+        for rank, entry in enumerate(group, 1):
+            opposes = whole in sides and sides[whole] * sides[entry.subject] < 0
+            rows.append(entry.row | {"key": entry.key, "rank": rank, "opposes_parent": opposes})
+    return rows
+
+
+def _whole_of(subject: Subject) -> Subject | None:
+    return subject._replace(study=subject.parent, parent=None) if subject.parent else None
+
+
+def _side(unit: Mapping[str, Any]) -> int:
+    return (unit["estimate"] > unit["threshold"]) - (unit["estimate"] < unit["threshold"])
+
+
+def _or_worst(value: float | None) -> float:
+    return math.inf if value is None or math.isnan(value) else value

@@ -1,0 +1,84 @@
+"""A finished run as the rows that the warehouse stores."""
+
+import platform
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+import svengine as sv
+from flows.catalog import Catalog
+from flows.jobs import Entry, Stage, digest
+from flows.ledger import Ledger
+from flows.ranking import rank_units
+from flows.spec import Spec
+from warehouse.store import store_run
+
+_LIBRARIES = ("numpy", "scipy", "pandas", "formulaic", "scikit-learn", "duckdb", "prefect")
+Row = dict[str, Any]
+
+
+def store(
+    spec: Spec, started_at: datetime, catalog: Catalog, stages: dict[str, Stage], ledger: Ledger
+) -> int:
+    """Store the run and give its id. `stages` has the units, the pools and the transfers."""
+    done = {
+        name: [entry for entry in stage.entries if entry.key not in ledger.troubles]
+        for name, stage in stages.items()
+    }
+    problems = [row for stage in stages.values() for row in _problems(stage, ledger)]
+    failed = sum(row["kind"] == "failure" for row in problems)
+    computed = sum(entry.key in ledger.claimed for entry in done["units"])
+    run = {
+        "audit": spec.name,
+        "started_at": started_at,
+        "finished_at": datetime.now(UTC),
+        "status": "completed_with_failures" if failed else "completed",
+        "units_computed": computed,
+        "units_reused": len(done["units"]) - computed,
+        "units_failed": failed,
+        "spec": spec.text,
+        "versions": _versions(),
+    }
+    lists = {
+        "run_studies": list(_studies(catalog)),
+        "run_units": rank_units(done["units"], ledger.units(each.key for each in done["units"])),
+        "run_pools": _listed(done["pools"]),
+        "run_transfers": _listed(done["transfers"]),
+        "run_problems": problems,
+    }
+    used = (entry.key for entries in done.values() for entry in entries)
+    results = {key: ledger.fresh[key] for key in used if key in ledger.fresh}
+    run_id = store_run(ledger.warehouse, run, lists, results)
+    ledger.clear_spool()
+    return run_id
+
+
+def _listed(entries: list[Entry]) -> list[Row]:
+    return [entry.row | {"key": entry.key} for entry in entries]
+
+
+def _problems(stage: Stage, ledger: Ledger) -> Iterator[Row]:
+    for subject, reason in stage.failures:
+        yield {"kind": "failure", "reason": reason, **subject._asdict()}
+    for entry in stage.entries:
+        if trouble := ledger.troubles.get(entry.key):
+            kind = "skipped" if trouble.cause in entry.excuses else "failure"
+            yield {"kind": kind, "reason": trouble.reason, **entry.subject._asdict()}
+
+
+def _studies(catalog: Catalog) -> Iterator[Row]:
+    for study in catalog.studies.values():
+        for each in study.slices():
+            yield {
+                "study": each.name,
+                "parent": each.parent,
+                "source": str(study.source.path),
+                "fingerprint": digest(study.fingerprints[each.part]),
+                "n": each.size,
+            }
+
+
+def _versions() -> dict[str, str]:
+    ours = {"svengine": sv.__version__, "method": str(sv.METHOD_VERSION)}
+    return ours | {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES}

@@ -1,0 +1,10 @@
+"""Prefect's command line, in a process that ends when its standard input closes."""
+
+import os
+import runpy
+
+from flows.processes import exit_after
+
+if __name__ == "__main__":
+    exit_after(lambda: os.read(0, 1))
+    runpy.run_module("prefect", run_name="__main__")

@@ -1,0 +1,29 @@
+"""audit.toml: its tables, and reading it with every problem named."""
+
+from flows.errors import SpecError
+from flows.spec.loading import load_spec, parse_spec, salvage_spec
+from flows.spec.tables import (
+    DataTable,
+    EstimandSpec,
+    EstimatesSpec,
+    LearnedSpec,
+    PublishedSpec,
+    Spec,
+    StudySpec,
+    TransferSpec,
+)
+
+__all__ = [
+    "DataTable",
+    "EstimandSpec",
+    "EstimatesSpec",
+    "LearnedSpec",
+    "PublishedSpec",
+    "Spec",
+    "SpecError",
+    "StudySpec",
+    "TransferSpec",
+    "load_spec",
+    "parse_spec",
+    "salvage_spec",
+]

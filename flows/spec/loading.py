@@ -1,0 +1,111 @@
+"""Text to `Spec`. Each table is validated by itself, so that one mistake hides no other."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from flows.errors import SpecError
+from flows.spec.references import reference_problems
+from flows.spec.tables import EstimandSpec, EstimatesSpec, Spec, StudySpec, Table, TransferSpec
+
+_SECTIONS: dict[str, type[Table]] = {
+    "studies": StudySpec,
+    "estimands": EstimandSpec,
+    "estimates": EstimatesSpec,
+    "transfers": TransferSpec,
+}
+T = TypeVar("T", bound=Table)
+
+
+def load_spec(path: Path) -> Spec:
+    return _or_raise(*salvage_spec(path))
+
+
+def parse_spec(text: str, folder: Path) -> Spec:
+    """Relative paths start at `folder`."""
+    return _or_raise(*_parse(text, folder))
+
+
+def salvage_spec(path: Path) -> tuple[Spec, list[str]]:
+    """The usable part of a spec, and what is wrong with the rest."""
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise SpecError(f"Cannot read the spec {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise SpecError(f"The spec {path} is not UTF-8 text.") from error
+    return _parse(text, Path(path).absolute().parent)
+
+
+def _or_raise(spec: Spec, problems: list[str]) -> Spec:
+    if problems:
+        raise SpecError(problems)
+    return spec
+
+
+def _parse(text: str, folder: Path) -> tuple[Spec, list[str]]:
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise SpecError(f"The spec is not valid TOML: {error}.") from error
+    problems: list[str] = []
+    top = {key: value for key, value in document.items() if key not in _SECTIONS}
+    spec = _validate(Spec, top, "spec", folder, problems) or Spec(name="unnamed")
+    spec.text = text
+    declared: dict[str, list[str]] = {}
+    for section, model in _SECTIONS.items():
+        entries = list(_entries(document, section, problems))
+        declared[section] = [str(entry["name"]) for _, entry in entries if "name" in entry]
+        tables = [_validate(model, entry, place, folder, problems) for place, entry in entries]
+        setattr(spec, section, [table for table in tables if table is not None])
+    if not document.get("estimands"):
+        problems.append("spec: there is no [[estimands]] table.")
+    if not (document.get("studies") or document.get("estimates")):
+        problems.append("spec: there is no [[studies]] table.")
+    return spec, [*problems, *reference_problems(spec, declared)]
+
+
+def _entries(
+    document: Mapping[str, Any], section: str, problems: list[str]
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    entries = document.get(section, [])
+    if not (isinstance(entries, list) and all(isinstance(each, dict) for each in entries)):
+        problems.append(f"spec: start each table with [[{section}]], in double brackets.")
+        return
+    for number, entry in enumerate(entries, 1):
+        yield f"{section} {entry['name']!r}" if "name" in entry else f"{section} #{number}", entry
+
+
+def _validate(
+    model: type[T], given: dict[str, Any], place: str, folder: Path, problems: list[str]
+) -> T | None:
+    """The table without its faulty keys, or None if it cannot do without them."""
+    try:
+        return model.model_validate(given, context={"folder": folder})
+    except ValidationError as error:
+        by_key: dict[object, list[str]] = {}
+        for each in error.errors():
+            by_key.setdefault(each["loc"][0] if each["loc"] else None, []).append(
+                _explain(place, each)
+            )
+    problems.extend(line for lines in by_key.values() for line in dict.fromkeys(lines))
+    rest = {key: value for key, value in given.items() if key not in by_key}
+    return _validate(model, rest, place, folder, []) if len(rest) < len(given) else None
+
+
+def _explain(place: str, error: Mapping[str, Any]) -> str:
+    # Pydantic adds the branch of a union to the location, which is no key of the user's.
+    keys = [key for key in error["loc"] if isinstance(key, str) and not _is_branch(key)]
+    where = f"{place}, {'.'.join(keys)}" if keys else place
+    if error["type"] == "missing":
+        return f"{where}: this key is required."
+    if error["type"] == "value_error":
+        return f"{where}: {error['ctx']['error']}"
+    return f"{where}: {error['msg'][0].lower()}{error['msg'][1:]}, not {error['input']!r}."
+
+
+def _is_branch(key: str) -> bool:
+    return key in ("bool", "float", "str", "constrained-int") or key.endswith(("]", ">"))

@@ -1,0 +1,189 @@
+"""Transfers: an estimate, or a fitted model, carried from one study to a target."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import svengine as sv
+from flows.catalog import Catalog, Levels, Selection, Slice, levels_in_key, scan
+from flows.columns import (
+    candidate_columns,
+    carried,
+    named_variables,
+    required_columns,
+    transfer_columns,
+    unique,
+)
+from flows.errors import describe
+from flows.jobs import Entry, Job, Outcome, Stage, Subject, content_key
+from flows.ledger import Ledger
+from flows.spec import DataTable, EstimandSpec, PublishedSpec, Spec, TransferSpec
+from flows.spec.estimands import code_fingerprint
+from flows.terms import Outline, outline, with_term
+from flows.units import solve_memory
+from flows.weights import weights_table
+from svengine.errors import DataError
+from svengine.meta import site_interval
+
+
+@dataclass(kw_only=True)
+class TransferJob(Job):
+    spec: EstimandSpec
+    term: str | None
+    source: Selection
+    target: Selection | dict[str, Any]
+    options: dict[str, Any]
+    between: tuple[float, int] | None  # the variance between studies, and how many there are
+    export_weights: bool | list[str]
+
+    def run(self, outcome: Outcome) -> None:
+        source, estimand = self.source.frame(), self.spec.build()
+        target = self.target.frame() if isinstance(self.target, Selection) else self.target
+        result: Any
+        if self.term is None:
+            family = getattr(estimand, "family", "gaussian")
+            result = sv.risk_transfer(source, target, estimand.formula, family, **self.options)
+        else:
+            result = sv.transfer(source, target, with_term(estimand, self.term), **self.options)
+        tables = result.to_columns()
+        if self.between:
+            low, high = site_interval(result.estimate, result.std_error, *self.between)
+            tables["transfers"] |= {"pi_low": [low], "pi_high": [high]}
+        [key] = self.keys
+        if self.export_weights:
+            weights = {"transfer": result.weights}
+            outcome.weights[key] = weights_table(source, weights, self.export_weights)
+        outcome.results[key] = tables
+
+
+def plan_transfers(spec: Spec, catalog: Catalog, pools: Sequence[Entry], ledger: Ledger) -> Stage:
+    stage = Stage()
+    pooled = {pool.subject[1:]: pool.key for pool in pools if pool.key not in ledger.troubles}
+    for transfer in spec.transfers:
+        try:
+            _Planner(spec, transfer, catalog).add_to(stage, pooled, ledger)
+        except Exception as error:
+            stage.failures.append((_subject(transfer, None), describe(error)))
+    return stage
+
+
+def _subject(transfer: TransferSpec, term: str | None) -> Subject:
+    return Subject(f"transfer {transfer.name}", None, transfer.estimand, term)
+
+
+class _Planner:
+    """Adds one [[transfers]] table to a stage, as a job for each term."""
+
+    def __init__(self, spec: Spec, transfer: TransferSpec, catalog: Catalog) -> None:
+        self.transfer = transfer
+        self.spec = spec.estimand(transfer.estimand)
+        self.source = catalog.find(transfer.source)
+        self.target = _find_target(spec, transfer, catalog)
+        audited = catalog.readable(spec.studies_of(self.spec))
+        studies = [self.source.study, *audited]
+        self.found: Outline = outline(self.spec, studies, transfer.terms or self.spec.terms)
+
+    def add_to(self, stage: Stage, pooled: dict[Any, str], ledger: Ledger) -> None:
+        transfer, spec, found = self.transfer, self.spec, self.found
+        source_columns, target_columns, options = self._inputs()
+        if problems := found.mistakes or ([] if found.terms else [str(found.problem)]):
+            raise DataError(" ".join(problems))
+        target, target_content = self._target(target_columns)
+        settings = content_key(
+            [spec.kind, spec.arguments, code_fingerprint(spec.arguments, spec.folder)],
+            [self.source.fingerprint(source_columns), target_content],
+            [levels_in_key(found.levels, found.estimand), options, transfer.export_weights],
+        )
+        size = self.source.size + (self.target.size if isinstance(self.target, Slice) else 0)
+        terms: Sequence[str | None] = [None] if transfer.method == "risk" else found.terms
+        for term in terms:
+            between = self._between(pooled.get((self.source.parent, spec.name, term)), ledger)
+            key = content_key(settings, term, between)
+            row = transfer.model_dump(include={"name", "estimand", "source"})
+            row |= {"term": term, "target": transfer.target_name}
+            stage.entries.append(Entry(_subject(transfer, term), key, row))
+            if ledger.claim(key, with_weights=bool(transfer.export_weights)):
+                job = TransferJob(
+                    label=f"transfer {transfer.name}",
+                    keys=[key],
+                    seconds=(0.03 + size * 2e-6) * (20 if term is None else 1),
+                    memory=solve_memory(size, len(source_columns), found.width),
+                    spec=spec,
+                    term=term,
+                    source=self.source.select(source_columns, found.levels),
+                    target=target,
+                    options=options,
+                    between=between,
+                    export_weights=transfer.export_weights,
+                )
+                stage.jobs.append(job)
+
+    def _inputs(self) -> tuple[list[str], list[str], dict[str, Any]]:
+        """The source's columns, the target's, and the arguments of the engine's call."""
+        transfer, spec, estimand = self.transfer, self.spec, self.found.estimand
+        source_columns = required_columns(spec, estimand) + carried(transfer.export_weights)
+        options: dict[str, Any] = {
+            "weights": spec.weights,
+            "target_weights": transfer.target_weights,
+        }
+        if transfer.method == "risk":
+            target_columns = list(estimand.columns)
+            options |= transfer.model_dump(include={"gamma"})
+        else:
+            target_columns = self._variables()
+            source_columns += target_columns
+            options |= transfer.model_dump(include={"match", "moments", "variables"})
+            options |= {
+                "cluster": self.source.cluster(spec.cluster),
+                "weight_kind": spec.weight_kind,
+            }
+            if isinstance(self.target, PublishedSpec):
+                options["target_n"] = self.target.n
+            elif spec.directions and not named_variables(transfer):
+                options["variables"] = list(target_columns)
+        if isinstance(self.target, Slice) and spec.weights in self.target.study.available:
+            target_columns = unique([*target_columns, spec.weights])
+        self.source.require(source_columns)
+        return unique(source_columns), unique([*target_columns, transfer.target_weights]), options
+
+    def _variables(self) -> list[str]:
+        """A variable that the transfer names must be there. Any other is used if it is."""
+        names = candidate_columns(self.transfer, self.spec, self.found.estimand)
+        if named_variables(self.transfer) or isinstance(self.target, PublishedSpec):
+            return list(names)
+        sides = (self.source, self.target)
+        split = {side.study.source.split_by for side in sides if side.part is not None}
+        shared = [name for name in names if all(name in side.study.available for side in sides)]
+        return [name for name in shared if name not in split]
+
+    def _target(self, columns: list[str]) -> tuple[Selection | dict[str, Any], object]:
+        """The target for the job, and its content for the key."""
+        if isinstance(self.target, PublishedSpec):
+            return self.target.figures(), self.target.figures()
+        self.target.require(columns)
+        own = self.target.study.levels
+        levels: Levels = {  # a level of the target's own must stay visible, to be reported
+            name: list(dict.fromkeys([*values, *own.get(name, [])]))
+            for name, values in self.found.levels.items()
+        }
+        return self.target.select(columns, levels), self.target.fingerprint(columns)
+
+    def _between(self, pool: str | None, ledger: Ledger) -> tuple[float, int] | None:
+        """What this way of matching leaves unexplained between the source's fellow studies."""
+        if pool is None:
+            return None
+        method = self.transfer.match if isinstance(self.transfer.match, str) else "naive"
+        backtests = [row for row in ledger.rows("pool_backtests", pool) if row["method"] == method]
+        for row in [*backtests, *ledger.rows("pools", pool)]:
+            if row["tau2"] is not None and row["tau2"] >= 0:
+                return float(row["tau2"]), int(row["k"])
+        return None
+
+
+def _find_target(spec: Spec, transfer: TransferSpec, catalog: Catalog) -> Slice | PublishedSpec:
+    target = transfer.target
+    if isinstance(target, DataTable):
+        estimand = spec.estimand(transfer.estimand).build()
+        source, columns = target.source(transfer.target_name), transfer_columns(spec, transfer)
+        return Slice(scan(source, columns, [estimand], catalog.folder), None)
+    return catalog.find(target) if isinstance(target, str) else target

@@ -1,0 +1,211 @@
+"""Units: one estimand term on one study. The terms of one formula are solved together."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import svengine as sv
+from flows.catalog import Catalog, Scanned, Selection, Slice, levels_in_key
+from flows.columns import (
+    Direction,
+    carried,
+    columns_of,
+    direction_columns,
+    required_columns,
+    unique,
+)
+from flows.jobs import Cause, Entry, Job, Outcome, Stage, Subject, Tables, Trouble, content_key
+from flows.ledger import Ledger
+from flows.spec import EstimandSpec, LearnedSpec, Spec
+from flows.spec.estimands import code_fingerprint
+from flows.terms import Outline, outline
+from flows.weights import weights_table
+from svengine.errors import SvengineError, did_you_mean
+
+MAX_UNITS = 200_000
+_AUDIT_OPTIONS = {"threshold", "expect", "weights", "weight_kind", "bins", "cutoff", "curves"}
+_AUDIT_FIELDS = (
+    *("verdict", "reason", "estimate", "std_error", "estimate_low", "estimate_high", "threshold"),
+    *("expect", "cutoff", "n", "rows_dropped", "s", "kl", "worst_direction", "rank_key"),
+)
+
+
+@dataclass(kw_only=True)
+class UnitJob(Job):
+    spec: EstimandSpec
+    rows: Selection
+    terms: list[str]  # in the order of `keys`
+    directions: list[Direction] | None
+    cluster: str | None
+    notes: list[str]
+
+    def run(self, outcome: Outcome) -> None:
+        frame, estimand = self.rows.frame(), self.spec.build()
+        audits = sv.audit_terms(
+            frame,
+            estimand,
+            self.terms if self.spec.is_regression else None,
+            directions=self.directions and [_for_engine(each) for each in self.directions],
+            cluster=self.cluster,
+            **self.spec.model_dump(include=_AUDIT_OPTIONS),
+        )
+        for key, term in zip(self.keys, self.terms, strict=True):
+            audit = audits[term]
+            if isinstance(audit, SvengineError):
+                outcome.troubles[key] = Trouble.of(audit)
+                continue
+            if self.spec.export_weights:
+                witnesses = {along: each.weights for along, each in audit.results.items()}
+                outcome.weights[key] = weights_table(frame, witnesses, self.spec.export_weights)
+            outcome.results[key] = self._tables(audit, estimand)
+
+    def _tables(self, audit: sv.Audit, estimand: Any) -> Tables:
+        unit = {name: getattr(audit, name) for name in _AUDIT_FIELDS} | {
+            "kind": self.spec.kind,
+            "description": estimand.description,
+            "notes": [*audit.notes, *self.notes],
+            "summary": sv.summarise_study(audit),
+        }
+        return {"units": [unit], **audit.to_columns()}
+
+
+def _for_engine(direction: Direction) -> Any:
+    return sv.Learned(tuple(direction.learned)) if isinstance(direction, LearnedSpec) else direction
+
+
+def plan_units(spec: Spec, catalog: Catalog, ledger: Ledger) -> Stage:
+    stage = Stage()
+    for settings in spec.estimands:
+        chosen = spec.studies_of(settings)
+        studies = catalog.readable(chosen)
+        found = outline(settings, studies, settings.terms)
+        mistakes = found.mistakes
+        if studies and len(studies) == len(chosen):  # an unreadable study may have the column
+            mistakes += _unknown_columns(found, studies)
+        if len(stage.entries) + len(found.terms) * sum(len(s.sizes) for s in studies) > MAX_UNITS:
+            mistakes.append(
+                f"its {len(found.terms):,} terms take the audit past the limit of {MAX_UNITS:,} "
+                "units. List fewer terms, or split by a column with fewer values."
+            )
+        stage.mistakes += [f"estimands {settings.name!r}: {each}" for each in mistakes]
+        if mistakes:
+            continue
+        for name in (each.name for each in chosen if each.name in catalog.unreadable):
+            _fail(stage, found, name, catalog.unreadable[name])
+        planner = _Planner(stage, found, ledger)
+        for study in studies:
+            planner.add_study(study)
+    return stage
+
+
+def _unknown_columns(found: Outline, studies: Sequence[Scanned]) -> Iterator[str]:
+    available = unique(name for study in studies for name in study.available)
+    named = required_columns(found.spec, found.estimand) + carried(found.spec.export_weights)
+    for name in unique([*named, *direction_columns(found.spec.directions)]):
+        if name not in available:
+            where = repr(studies[0].source.name) if len(studies) == 1 else "any of its studies"
+            yield f"there is no column {name!r} in {where}. {did_you_mean(name, available)}"
+
+
+def _fail(stage: Stage, found: Outline, study: str, reason: str) -> None:
+    terms: Sequence[str | None] = found.terms or [None]
+    stage.failures += [(Subject(study, None, found.spec.name, term), reason) for term in terms]
+
+
+class _Planner:
+    """Adds one estimand's units to a stage."""
+
+    def __init__(self, stage: Stage, found: Outline, ledger: Ledger) -> None:
+        self.stage, self.found, self.ledger = stage, found, ledger
+        self.spec = spec = found.spec
+        self.required = required_columns(spec, found.estimand) + carried(spec.export_weights)
+        self.settings = content_key(
+            spec.model_dump(include={*_AUDIT_OPTIONS, "kind", "export_weights"}),
+            spec.arguments,
+            code_fingerprint(spec.arguments, spec.folder),
+            levels_in_key(found.levels, found.estimand),
+        )
+
+    def add_study(self, study: Scanned) -> None:
+        whole = Slice(study, None)
+        present = [n for n in direction_columns(self.spec.directions) if n in study.available]
+        try:
+            whole.require([*self.required, *present])
+        except SvengineError as error:
+            return _fail(self.stage, self.found, whole.name, str(error))
+        if not self.found.terms:
+            return _fail(self.stage, self.found, whole.name, str(self.found.problem))
+        for each in study.slices():
+            self._add_slice(each)
+
+    def _add_slice(self, rows: Slice) -> None:
+        directions, notes = self._directions(rows)
+        columns = unique([*self.required, *direction_columns(directions)])
+        levels = self._levels(rows, columns)
+        cluster = rows.cluster(self.spec.cluster)
+        job_key = content_key(
+            self.settings, rows.fingerprint(columns), directions, notes, cluster, sorted(levels)
+        )
+        # Files differ in their levels, and a split makes parts that nobody chose.
+        excuses: tuple[Cause, ...] = ("absent_level",)
+        excuses += () if rows.part is None else ("not_estimable",)
+        to_solve = {}
+        for term in self.found.terms:
+            key = content_key(job_key, term)
+            subject = Subject(rows.name, rows.parent, self.spec.name, term)
+            self.stage.entries.append(Entry(subject, key, subject._asdict(), excuses))
+            if self.ledger.claim(key, with_weights=bool(self.spec.export_weights)):
+                to_solve[key] = term
+        if not to_solve:
+            return
+        count = len(self.found.estimand.default_directions if directions is None else directions)
+        job = UnitJob(
+            label=f"{self.spec.name} on {rows.name}",
+            keys=list(to_solve),
+            terms=list(to_solve.values()),
+            seconds=audit_seconds(rows.size, count, len(to_solve), self.spec.curves),
+            memory=solve_memory(rows.size, len(columns), self.found.width),
+            spec=self.spec,
+            rows=rows.select(columns, levels),
+            directions=directions,
+            cluster=cluster,
+            notes=notes,
+        )
+        self.stage.jobs.append(job)
+
+    def _directions(self, rows: Slice) -> tuple[list[Direction] | None, list[str]]:
+        """The directions that these rows have, and a note for each that they lack."""
+        split = rows.study.source.split_by
+        if self.spec.directions is None:
+            if rows.part is not None or split is None or split in self.found.estimand.columns:
+                return None, []
+            return [*self.found.estimand.default_directions, split], []
+        kept: list[Direction] = []
+        for direction in self.spec.directions:
+            names = columns_of(direction)
+            present = [name for name in names if name in rows.study.columns]
+            if present == names:
+                if rows.part is None or names != [split]:
+                    kept.append(direction)
+            elif present and isinstance(direction, LearnedSpec):
+                kept.append(LearnedSpec(learned=present))
+        absent = [n for n in direction_columns(self.spec.directions) if n not in rows.study.columns]
+        return kept, [f"This study has no column {n!r}, so it was not a direction." for n in absent]
+
+    def _levels(self, rows: Slice, columns: list[str]) -> dict[str, list[Any]]:
+        """As a direction, the split column has a cell for each part, even if it holds numbers."""
+        split = rows.study.source.split_by
+        is_label = split in columns and split not in self.found.estimand.columns
+        if rows.part is None and split and is_label and rows.study.columns[split] == "number":
+            return self.found.levels | {split: rows.study.levels[split]}
+        return self.found.levels
+
+
+def audit_seconds(rows: int, directions: int, terms: int, curves: bool) -> float:
+    one = (1 + directions) * (0.003 + rows * 2e-7) * (4 if curves else 1)
+    return one * (1 + (terms - 1) / 3)
+
+
+def solve_memory(rows: int, columns: int, width: int) -> int:
+    """The frame, a few copies of the design, and its cross-products."""
+    return 8 * (rows * (columns + 3 * width + 8) + 64 * width**2)

@@ -1,0 +1,28 @@
+"""Exported weights: a parquet file for each result that asks, named by the result's key."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from flows.columns import carried
+
+FOLDER = "weights"  # inside the output folder
+
+
+def weights_file(out: Path, key: str) -> Path:
+    return out / FOLDER / f"{key}.parquet"
+
+
+def weights_table(
+    frame: pd.DataFrame, weights: Mapping[str, pd.Series | None], export_weights: bool | list[str]
+) -> pd.DataFrame:
+    """A row for each of the study's rows, in order. One that was not used has no weight."""
+    columns = {f"weight_{name}": each for name, each in weights.items() if each is not None}
+    return frame[carried(export_weights)].assign(**{"row": range(1, len(frame) + 1), **columns})
+
+
+def remove_weights(out: Path, keep: set[str]) -> None:
+    for file in (out / FOLDER).glob("*.parquet"):
+        if file.stem not in keep:
+            file.unlink()
