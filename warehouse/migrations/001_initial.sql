@@ -109,3 +109,10 @@ CREATE TABLE store.pool_backtests (
     tau2 DOUBLE,
     ordinal INTEGER
 );
+-- The least and greatest share of rows, over the pooled studies, that have this `level` or whose
+-- value is at most `cut`. `above_` is the same for values above `cut`.
+CREATE TABLE store.pool_ranges (
+    key VARCHAR, along VARCHAR, level VARCHAR, cut DOUBLE,
+    share_min DOUBLE, share_max DOUBLE, above_min DOUBLE, above_max DOUBLE,
+    ordinal INTEGER
+);
