@@ -1,31 +1,44 @@
 """Pulling an open source's columns into memory, in the few types that the statistics need."""
 
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from warehouse.columns import is_text, packed
+from warehouse.errors import SourceError
 from warehouse.memory import require_room, room_for_columns
+from warehouse.readers.native import read_small_parquet
 from warehouse.readers.values import stray_word_in
-from warehouse.sources import Column, OpenSource
+from warehouse.source import Kind, Source
+from warehouse.sources import Column, OpenSource, open_source
 
 _BATCH_ROWS = 250_000
 _REMEDY = "Narrow it with `where`, use fewer columns, or divide it into several studies."
 
 
-def fetch_columns(
-    opened: OpenSource, names: list[str], max_bytes: int | None
-) -> tuple[dict[str, pa.Array], int, dict[str, str]]:
-    """The columns, the number of rows, and why any of the columns cannot be used."""
+@dataclass(frozen=True)
+class Fetched:
+    arrays: dict[str, pa.Array]
+    size: int
+    kinds: dict[str, Kind]  # of all the source's columns, fetched or not
+    problems: dict[str, str]  # why a fetched column cannot be used
+
+
+def fetch(source: Source, wanted: Collection[str], max_bytes: int | None) -> Fetched:
+    """Those of the wanted columns that the source has."""
     room = room_for_columns() if max_bytes is None else max_bytes
-    _refuse_early(opened, len(names), room)
-    chunks, size = _read_batches(opened, names, room)
-    if size == 0:
-        return {}, 0, {}
-    arrays = {name: packed(pa.chunked_array(chunks.pop(name))) for name in names}
-    problems = {
-        name: problem for name in names if (problem := _problem_with(opened, name, arrays[name]))
-    }
-    return arrays, size, problems
+    if small := read_small_parquet(source, wanted, room):
+        table, kinds = small
+        return _collect(source, table.to_batches(), table.column_names, kinds, {}, room)
+    with open_source(source, wanted) as opened:
+        kinds = {name: column.kind for name, column in opened.columns.items()}
+        names = [name for name in wanted if name in kinds]
+        _refuse_early(opened, len(names), room)
+        sql = opened.select([_converted(opened.columns[name]) for name in names] or ["true"])
+        batches = opened.connection.sql(sql).to_arrow_reader(_BATCH_ROWS)
+        return _collect(source, batches, names, kinds, opened.problems, room)
 
 
 def _refuse_early(opened: OpenSource, width: int, room: int) -> None:
@@ -40,19 +53,32 @@ def _refuse_early(opened: OpenSource, width: int, room: int) -> None:
     require_room(opened.source.path, needed, room, _REMEDY)
 
 
-def _read_batches(
-    opened: OpenSource, names: list[str], room: int
-) -> tuple[dict[str, list[pa.Array]], int]:
-    sql = opened.select([_converted(opened.columns[name]) for name in names] or ["true"])
+def _collect(
+    source: Source,
+    batches: Iterable[pa.RecordBatch],
+    names: list[str],
+    kinds: dict[str, Kind],
+    known_problems: dict[str, str],
+    room: int,
+) -> Fetched:
     chunks: dict[str, list[pa.Array]] = {name: [] for name in names}
     size = nbytes = 0
-    for batch in opened.connection.sql(sql).to_arrow_reader(_BATCH_ROWS):
+    for batch in batches:
         size += batch.num_rows
         for name, array in zip(names, batch.columns, strict=False):
-            chunks[name].append(pc.dictionary_encode(array) if array.type == pa.string() else array)
+            chunks[name].append(pc.dictionary_encode(array) if kinds[name] == "text" else array)
             nbytes += chunks[name][-1].nbytes
-        require_room(opened.source.path, nbytes, room, _REMEDY)
-    return chunks, size
+        require_room(source.path, nbytes, room, _REMEDY)
+    if size == 0:
+        reason = f"no row meets `where`: {source.where}" if source.where else "it has no rows."
+        raise SourceError(f"{source.path}: {reason}")
+    arrays = {name: packed(pa.chunked_array(chunks.pop(name))) for name in names}
+    problems = {
+        name: problem
+        for name, array in arrays.items()
+        if (problem := known_problems.get(name) or _problem_with(source, name, kinds[name], array))
+    }
+    return Fetched(arrays, size, kinds, problems)
 
 
 def _converted(column: Column) -> str:
@@ -67,14 +93,11 @@ def _converted(column: Column) -> str:
     return f"{column.sql}::{'VARCHAR' if column.kind == 'text' else 'TIMESTAMP'}"
 
 
-def _problem_with(opened: OpenSource, name: str, array: pa.Array) -> str | None:
-    source, column = opened.source, opened.columns[name]
-    if name in opened.problems:
-        return opened.problems[name]
-    if column.kind == "other":
+def _problem_with(source: Source, name: str, kind: Kind, array: pa.Array) -> str | None:
+    if kind == "other":
         return (
-            f"{source.path}: column {name!r} has the type {column.type}, which cannot be "
-            "audited. Make a number or text of it with `derive`."
+            f"{source.path}: column {name!r} holds neither numbers, text nor dates. "
+            "Make one of those from it with `derive`."
         )
     declared = {*source.derive, *(source.rename.get(each, each) for each in source.text)}
     if is_text(array) and name not in declared and (word := stray_word_in(array.dictionary)):

@@ -10,12 +10,17 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _WORKING_COPIES = 4  # an audit needs about this many times the memory of its columns
 
 
-def room_for_columns() -> int:
-    """The most bytes that one study's columns may take."""
+def available_memory() -> int:
+    """Free bytes, or the container's limit if that is lower."""
     memory = psutil.virtual_memory().available
     if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-        memory = min(memory, int(limit))
-    return memory // _WORKING_COPIES
+        return min(memory, int(limit))
+    return memory
+
+
+def room_for_columns() -> int:
+    """The most bytes that one study's columns may take."""
+    return available_memory() // _WORKING_COPIES
 
 
 def require_room(path: Path, needed: int, room: int, remedy: str) -> None:

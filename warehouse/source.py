@@ -4,9 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from svengine.errors import did_you_mean
 from warehouse.errors import SourceError
+
+Kind = Literal["number", "text", "date", "other"]  # of a column
 
 FORMATS = {
     "parquet": (".parquet", ".pq", ".parq"),
@@ -53,6 +56,10 @@ class Source:
     missing: Sequence[str] = ()
     text: Sequence[str] = ()
     labels: bool = False
+
+    def __post_init__(self) -> None:
+        for words in ("missing", "text"):  # so that sources compare equal, given lists or tuples
+            object.__setattr__(self, words, tuple(map(str, getattr(self, words))))
 
     def keeps_text(self, column: str) -> bool:
         """Whether `text` lists this column of the file, under its old name or its new one."""

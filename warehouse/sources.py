@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal
 
 import duckdb
 import pyarrow as pa
@@ -18,12 +17,10 @@ from warehouse.errors import SourceError, TransientReadError
 from warehouse.readers.loaded import scan_loaded
 from warehouse.readers.native import scan_duckdb, scan_parquet
 from warehouse.readers.scan import Scan
-from warehouse.source import Files, Source, find_files
-from warehouse.sql import Connection, brief, connect, identifier, is_locked
+from warehouse.source import Files, Kind, Source, find_files
+from warehouse.sql import Connection, borrow, brief, connect, identifier, is_locked
 
 __all__ = ["Source", "inspect", "open_source"]
-
-Kind = Literal["number", "text", "date", "other"]
 
 _LASTING = {errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, None}
 _FRESH_SECONDS = 5
@@ -82,7 +79,8 @@ def open_source(source: Source, used: Collection[str] | None = None) -> Iterator
     files = None
     try:
         files = find_files(source)
-        with connect() as connection:
+        private = files.format == "DuckDB" or _reorders(source)
+        with connect() if private else borrow() as connection:
             opened = _renamed(connection, source, _scan(connection, source, files, used))
             for name, expression in source.derive.items():
                 _derive(opened, name, expression)
@@ -158,8 +156,7 @@ def _renamed(connection: Connection, source: Source, scan: Scan) -> OpenSource:
         selected.append(f"{value} AS {identifier(alias)}")
 
     order = ""
-    if re.search(r"\b(over|select|from)\b", _all_sql(source), re.IGNORECASE):
-        # Windows and subqueries reorder rows, and their parallel sums vary in the last digits.
+    if _reorders(source):
         connection.execute("SET threads = 1")
         selected.append(f"row_number() OVER () AS {identifier(_ROW)}")
         order = f"ORDER BY {identifier(_ROW)}"
@@ -219,6 +216,11 @@ def _nan_as_null(value: str, type: DuckDBPyType, needed: bool) -> str:
 
 def _problem_in(opened: OpenSource, sql: str) -> str | None:
     return next((why for name, why in opened.problems.items() if _mentions(sql, name)), None)
+
+
+def _reorders(source: Source) -> bool:
+    """Windows and subqueries reorder rows, and their parallel sums vary in the last digits."""
+    return bool(re.search(r"\b(over|select|from)\b", _all_sql(source), re.IGNORECASE))
 
 
 def _all_sql(source: Source) -> str:

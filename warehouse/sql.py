@@ -1,5 +1,7 @@
 """DuckDB connections, and quoting that keeps users' text out of the SQL around it."""
 
+import os
+from functools import cache
 from pathlib import Path
 
 import duckdb
@@ -17,9 +19,24 @@ def connect() -> Connection:
         config={
             "autoinstall_known_extensions": False,
             "python_enable_replacements": False,
+            "enable_external_file_cache": False,  # it trusts a file's time stamp
             "temp_directory": "",  # the default spills rows into the working folder
         }
     )
+    return _configured(connection)
+
+
+def borrow() -> Connection:
+    """A connection for work that attaches and sets nothing. It opens some ten times faster."""
+    return _configured(_standing_database(os.getpid()).cursor())
+
+
+@cache
+def _standing_database(process: int) -> Connection:
+    return connect()
+
+
+def _configured(connection: Connection) -> Connection:
     connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
     return connection
 

@@ -16,9 +16,9 @@ import pyarrow as pa
 
 from warehouse.columns import codes_of, digests_of, for_pandas, is_text, levels_of
 from warehouse.errors import SourceError
-from warehouse.fetch import fetch_columns
-from warehouse.source import Source, natural_order
-from warehouse.sources import Kind, no_such_column, open_source
+from warehouse.fetch import fetch
+from warehouse.source import Kind, Source, natural_order
+from warehouse.sources import no_such_column
 
 MISSING_PART = "(missing)"
 MAX_PARTS = 100_000
@@ -158,14 +158,9 @@ class SharedStudy:
 def load_study(source: Source, columns: Iterable[str], max_bytes: int | None = None) -> Study:
     """Read those of `columns` that the source has, and its `split_by` column."""
     wanted = dict.fromkeys([*columns, *filter(None, [source.split_by])])
-    with open_source(source, wanted) as opened:
-        kinds = {name: column.kind for name, column in opened.columns.items()}
-        arrays, size, problems = fetch_columns(opened, [n for n in wanted if n in kinds], max_bytes)
-    if size == 0:
-        reason = f"no row meets `where`: {source.where}" if source.where else "it has no rows."
-        raise SourceError(f"{source.path}: {reason}")
-    study = Study(source, arrays, size, kinds, problems)
-    if source.split_by and not is_text(arrays[source.split_by]):  # any text can name a part
+    fetched = fetch(source, wanted, max_bytes)
+    study = Study(source, fetched.arrays, fetched.size, fetched.kinds, fetched.problems)
+    if source.split_by and not is_text(study.arrays[source.split_by]):  # any text can name a part
         study.require([source.split_by])
     return study
 

@@ -82,6 +82,12 @@ FROM store.runs JOIN store.run_pools AS listed USING (run_id)
 JOIN store.pool_directions AS pooled USING (key)
 ORDER BY run_id, listed.rowid, ordinal;
 
+CREATE VIEW all_runs.meta_ranges AS
+SELECT run_id, audit, estimand, term, parent, pooled.*
+FROM store.runs JOIN store.run_pools AS listed USING (run_id)
+JOIN store.pool_ranges AS pooled USING (key)
+ORDER BY run_id, listed.rowid, ordinal;
+
 CREATE VIEW all_runs.meta_backtests AS
 SELECT run_id, audit, estimand, term, parent, pooled.*
 FROM store.runs JOIN store.run_pools AS listed USING (run_id)
@@ -170,5 +176,6 @@ CREATE VIEW meta_analyses AS FROM all_runs.meta_analyses WHERE run_id IN (FROM s
 CREATE VIEW meta_studies AS FROM all_runs.meta_studies WHERE run_id IN (FROM store.latest);
 CREATE VIEW meta_moderators AS FROM all_runs.meta_moderators WHERE run_id IN (FROM store.latest);
 CREATE VIEW meta_directions AS FROM all_runs.meta_directions WHERE run_id IN (FROM store.latest);
+CREATE VIEW meta_ranges AS FROM all_runs.meta_ranges WHERE run_id IN (FROM store.latest);
 CREATE VIEW meta_backtests AS FROM all_runs.meta_backtests WHERE run_id IN (FROM store.latest);
 CREATE VIEW changes AS FROM all_runs.changes WHERE run_id IN (FROM store.latest);

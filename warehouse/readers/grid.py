@@ -73,7 +73,7 @@ def read_grid(grid: Grid, source: Source, is_used: Callable[[str], bool]) -> Loa
     if not keep.all():
         cells = [column.filter(keep) for column in cells]
     decimal = grid.decimal or decimal_mark_in([column[:HEAD_ROWS] for column in cells])
-    notation = Notation(decimal, grid.point_may_group, tuple(map(str, source.missing)))
+    notation = Notation(decimal, grid.point_may_group, tuple(source.missing))
 
     columns, problems = {}, {}
     repeats = Counter(names)

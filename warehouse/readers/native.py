@@ -1,15 +1,24 @@
 """Parquet and DuckDB files, which DuckDB scans in place, reading only the columns it needs."""
 
 import glob
+from collections.abc import Collection
 
 import duckdb
+import pyarrow as pa
 import pyarrow.parquet
 
 from svengine.errors import did_you_mean
 from warehouse.errors import SourceError
 from warehouse.readers.scan import Scan
-from warehouse.source import Files, Source
+from warehouse.source import FORMATS, Files, Kind, Source
 from warehouse.sql import Connection, attach, identifier, literal
+
+_SMALL_ROWS = 100_000
+_PLAIN_TYPES = {
+    **dict.fromkeys([pa.bool_(), pa.int8(), pa.int16(), pa.int32(), pa.int64()], pa.int64()),
+    **dict.fromkeys([pa.float32(), pa.float64()], pa.float64()),
+    **dict.fromkeys([pa.string(), pa.large_string()], pa.string()),
+}
 
 _TABLES = """
     SELECT table_schema, table_name, table_type = 'VIEW' FROM information_schema.tables
@@ -25,6 +34,43 @@ def scan_parquet(files: Files) -> Scan:
         f"read_parquet([{paths}], union_by_name = true, hive_partitioning = {hive})",
         pyarrow.parquet.read_schema(files.paths[0]).names,
     )
+
+
+def read_small_parquet(
+    source: Source, wanted: Collection[str], room: int
+) -> tuple[pa.Table, dict[str, Kind]] | None:
+    """The wanted columns and all columns' kinds, if the source is a small file needing no SQL.
+
+    Planning a query takes many times longer than reading such a file, and an audit may have
+    thousands of them. Anything else, errors included, is left to `scan_parquet`.
+    """
+    path, split_by = source.path, source.split_by
+    if path.suffix not in FORMATS["parquet"] or source != Source(
+        source.name, path, split_by=split_by
+    ):
+        return None
+    try:
+        with pa.OSFile(str(path)) as stream:
+            file = pyarrow.parquet.ParquetFile(stream, pre_buffer=False)
+            types = {
+                each.name: _PLAIN_TYPES[
+                    each.type.value_type if pa.types.is_dictionary(each.type) else each.type
+                ]
+                for each in file.schema_arrow
+            }
+            names = [name for name in wanted if name in types]
+            fits = file.metadata.num_rows <= min(_SMALL_ROWS, room / (8 * len(names) + 1))
+            if not names or not fits or (split_by and split_by not in types):
+                return None
+            table = file.read(names, use_threads=False).select(names)
+    except (OSError, pa.ArrowException, KeyError):
+        return None
+    columns = [
+        column if column.type == types[name] else column.cast(types[name])
+        for name, column in zip(names, table.columns, strict=True)
+    ]
+    kinds: dict[str, Kind] = {n: "text" if t == pa.string() else "number" for n, t in types.items()}
+    return pa.table(columns, names=names), kinds
 
 
 def scan_duckdb(connection: Connection, source: Source, files: Files) -> Scan:

@@ -1,0 +1,35 @@
+"""The example audit and its data, which ship inside the package."""
+
+from importlib.resources import files
+from pathlib import Path
+
+from svengine.errors import ArgumentError
+
+
+def write_demo(folder: Path) -> Path:
+    """Write the example into a folder and return its spec. No differing file is overwritten."""
+    bundle = files(__name__)
+    contents = {folder / "audit.toml": (bundle / "audit.toml").read_bytes()}
+    for each in (bundle / "data").iterdir():
+        contents[folder / "data" / each.name] = each.read_bytes()
+    try:
+        for path, content in contents.items():
+            if path.exists() and path.read_bytes() != content:
+                raise ArgumentError(
+                    f"{path} exists and differs from the demo's, so nothing was written. "
+                    "Choose another folder, or audit this one with `svengine run`."
+                )
+        for path, content in contents.items():
+            if not path.exists():
+                _write_whole(path, content)
+    except OSError as error:
+        raise ArgumentError(f"Cannot write the demo into {folder}: {error.strerror}.") from error
+    return folder / "audit.toml"
+
+
+def _write_whole(path: Path, content: bytes) -> None:
+    """Half a file would be taken for the user's own next time."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.part")
+    draft.write_bytes(content)
+    draft.replace(path)
