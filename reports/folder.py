@@ -1,0 +1,57 @@
+"""The report's folder. A file appears whole or not at all, and only unlinked files are removed."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+FOLDER_NAME = "report"
+INDEX = "index.html"
+RUN_LIST = "runs.html"
+
+_DRAFT = ".draft"
+# Files of these forms are ours to remove. Anything else was put there by the user.
+_OUR_FILE = r"(?:(?:pages|assets)/[0-9a-f]{16}|(?:audit|run)-[0-9a-z-]+-[0-9a-f]{16})\.[a-z]+"
+_LINK = re.compile(rf'(?:href|src)="({_OUR_FILE})"'.encode())
+
+
+class ReportFolder:
+    """Files are named by their path inside the folder, as in a link. Hold the lock to use it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.files: set[str] = set()
+        for prefix in ("pages/", "assets/", ""):
+            (path / prefix).mkdir(parents=True, exist_ok=True)
+            self.files.update(prefix + name for name in os.listdir(path / prefix))
+
+    def write(self, name: str, text: str) -> None:
+        draft = self.path / _DRAFT
+        try:
+            draft.write_bytes(text.encode())
+            draft.replace(self.path / name)
+        except BaseException:
+            draft.unlink(missing_ok=True)
+            raise
+        self.files.add(name)
+
+    def remove(self, names: Iterable[str]) -> None:
+        for name in list(names):
+            (self.path / name).unlink(missing_ok=True)
+            self.files.discard(name)
+
+    def remove_unlinked(self) -> None:
+        """Remove each file of ours that cannot be reached from the index or the list of runs."""
+        linked = {INDEX, RUN_LIST}
+        unread = list(linked)
+        while unread:
+            links = {
+                each.decode() for each in _LINK.findall((self.path / unread.pop()).read_bytes())
+            }
+            new = links & self.files - linked
+            linked |= new
+            # Whatever a page under pages/ links to, its run's overview or record links to too.
+            unread += [name for name in new if "/" not in name and name.endswith(".html")]
+        # Overviews go first, so that a kill leaves none whose pages are gone.
+        unlinked = sorted(self.files - linked, key=lambda name: "/" in name)
+        self.remove(name for name in unlinked if re.fullmatch(_OUR_FILE, name))

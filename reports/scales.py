@@ -1,0 +1,95 @@
+"""Scales place values along an axis, and choose its ticks."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from svengine.display import format_number
+
+Tick = tuple[float, str]  # a position and its label
+
+_MARGIN = 0.04  # of the range, at each end, so that no mark sits on the edge
+_LABEL_CHARACTERS = 30  # what fits side by side under the narrowest plot
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Maps `low` to 0 and `high` to 100. A value outside them is put at the nearer end."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, values: Iterable[float | None]) -> "Scale":
+        """The scale that shows every finite value."""
+        known = finite(values) or [0.0]
+        low, high = min(known), max(known)
+        if high - low <= 1e-12 * abs(high):  # one value, but for rounding error
+            margin = abs(high) / 10 or 1.0
+        else:
+            margin = _MARGIN * (high - low)
+        return cls(low - margin, high + margin)
+
+    def __call__(self, value: float) -> float:
+        return round(min(max(100 * (value - self.low) / (self.high - self.low), 0), 100), 1)
+
+    def ticks(self, stacked: bool = False) -> list[Tick]:
+        """Two to six round values: few enough to fit in a line, unless they are `stacked`."""
+        power = 10.0 ** math.floor(math.log10((self.high - self.low) / 6))
+        ticks: list[Tick] = []
+        for step in (power, 2 * power, 5 * power, 10 * power, 20 * power):
+            multiples = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
+            if len(multiples) < 2:
+                break
+            if len(multiples) > 6:
+                continue
+            ticks = [(self(each * step), _tick_label(each * step, step)) for each in multiples]
+            if stacked or sum(len(label) + 1 for _, label in ticks) <= _LABEL_CHARACTERS:
+                return ticks
+        return ticks[:: max(len(ticks) - 1, 1)]
+
+
+@dataclass(frozen=True)
+class LogScale:
+    """Maps 10**`low` to 0 and 10**`high` to 100. Zero is put at the left end."""
+
+    low: int
+    high: int
+
+    @classmethod
+    def around(cls, values: Iterable[float | None]) -> "LogScale":
+        powers = [math.log10(value) for value in finite(values) if value > 0] or [-1.0]
+        high = math.floor(max(powers)) + 1
+        # A value that is zero but for rounding error must not squeeze the others together.
+        return cls(max(math.ceil(min(powers)) - 1, high - 8), high)
+
+    def __call__(self, value: float) -> float:
+        return Scale(self.low, self.high)(math.log10(value)) if value > 0 else 0
+
+    def ticks(self) -> list[Tick]:
+        step = math.ceil((self.high - self.low) / 3)
+        powers = reversed(range(self.high, self.low - 1, -step))
+        return [(self(10.0**power), format_number(10.0**power, 1)) for power in powers]
+
+
+def root_ticks(high: float, gap: float = 17) -> list[Tick]:
+    """Round values from 0 to `high` on a square-root axis from 0 to 100, at least `gap` apart."""
+    ticks: list[Tick] = []
+    top = math.floor(math.log10(high))
+    for value in (digit * 10.0**power for power in range(top, top - 3, -1) for digit in (5, 2, 1)):
+        position = round(100 * math.sqrt(value / high), 1)
+        if gap <= position <= (ticks[-1][0] - gap if ticks else 100):
+            ticks.append((position, format_number(value, 1)))
+    return [(0, "0"), *reversed(ticks)]
+
+
+def finite(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None and math.isfinite(value)]
+
+
+def _tick_label(value: float, step: float) -> str:
+    """With as many digits as tell it from the next tick."""
+    if value == 0:
+        return "0"
+    magnitude, precision = (math.floor(math.log10(abs(each)) + 1e-9) for each in (value, step))
+    return format_number(value, magnitude - precision + 1)

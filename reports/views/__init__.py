@@ -1,0 +1,1 @@
+"""View models: what each page says, chosen and worded from stored results."""

@@ -1,0 +1,139 @@
+"""The one plain sentence that opens a unit's page."""
+
+from typing import NamedTuple
+
+from reports import words
+from reports.stored import Row
+from svengine.display import format_estimate, format_share
+from svengine.results import OVERALL
+
+_MOST_LEVELS_NAMED = 3
+_MOST_OF_THE_SHIFT = 0.8
+
+
+class Group(NamedTuple):
+    """Cells whose joint share sums up a shift."""
+
+    name: str  # completes "the share of rows with ..."
+    cells: list[Row]
+    level: str | None = None
+    cut: float | None = None
+    above_cut: bool = False
+
+    @property
+    def before(self) -> float:
+        return sum(cell.share for cell in self.cells)
+
+    @property
+    def after(self) -> float:
+        return sum(cell.shifted_share for cell in self.cells)
+
+    @property
+    def change(self) -> float:
+        return self.after - self.before
+
+
+def headline(unit: Row, s_values: list[Row], cells: list[Row], ranges: list[Row]) -> str:
+    """`cells` are those of the unit's finding. `ranges` are its shares in real studies."""
+    subject = f"The {words.noun(unit.kind)}"
+    threshold = words.exact(unit.threshold)
+    estimate = format_estimate(unit.estimate, unit.estimate_low, unit.estimate_high)
+    side = words.side(unit.estimate > unit.threshold, unit.threshold)
+    movable = [r.along for r in s_values if r.along != OVERALL and r.movable]
+    match unit.verdict:
+        case "fragile":
+            crossing = words.crossing(unit.estimate, unit.threshold)
+            return f"{subject} can {crossing} if {shift_in_words(unit.finding, cells, ranges)}."
+        case "stable":
+            directions = words.listed(movable, "or")
+            return f"{subject} stays {side} under any modest shift in {directions}."
+        case "violated":
+            return f"{subject}, {estimate}, is already on the wrong side of {threshold}."
+        case "not_significant":
+            return f"{subject}, {estimate}, cannot be told apart from {threshold}."
+        case "no_directions":
+            return f"{subject} is {side}, but no audited variable could put that to the test."
+    return f"These data cannot tell whether {subject.lower()} would hold in another population."
+
+
+def shift_in_words(along: str | None, cells: list[Row], ranges: list[Row]) -> str:
+    """Completes "The effect can turn negative if ..."."""
+    if along is None or not cells or any(cell.shifted_share is None for cell in cells):
+        return f"the mix of {along or 'rows'} shifts"
+    groups = [*_runs_of_values(along, cells), *_sets_of_levels(along, cells)]
+    # The first of the near-best, since simpler groups come first.
+    best = max(abs(group.change) for group in groups)
+    group = next(group for group in groups if abs(group.change) >= 0.9 * best)
+    verb = "rises" if group.change > 0 else "falls"
+    before, after = _told_apart(group.before, group.after)
+    text = f"the share of rows with {group.name} {verb} from {before} to {after}"
+    moved = sum(max(cell.shifted_share - cell.share, 0) for cell in cells)
+    if abs(group.change) < _MOST_OF_THE_SHIFT * moved:
+        text = f"the mix of {along} shifts so that, among other changes, {text}"
+    return text + _real_range(group, [row for row in ranges if row.along == along])
+
+
+def _told_apart(before: float, after: float) -> tuple[str, str]:
+    if format_share(before) != format_share(after):
+        return format_share(before), format_share(after)
+    return f"{before:.2%}", f"{after:.2%}"
+
+
+def _runs_of_values(along: str, cells: list[Row]) -> list[Group]:
+    """For a numeric direction: each tail, those that gain first, then each run in the middle."""
+    ordered = [cell for cell in cells if cell.high is not None]
+    tails = []
+    for split in range(1, len(ordered)):
+        cut = ordered[split - 1].high
+        below, above = ordered[:split], ordered[split:]
+        low_name = _one_value(along, below) or f"{along} up to {_value(cut)}"
+        high_name = _one_value(along, above) or f"{along} above {_value(cut)}"
+        tails += [Group(low_name, below, cut=cut), Group(high_name, above, cut=cut, above_cut=True)]
+    middles = [
+        Group(
+            _one_value(along, run)
+            or f"{along} from {_value(run[0].low)} to {_value(run[-1].high)}",
+            run,
+        )
+        for start in range(1, len(ordered) - 1)
+        for run in (ordered[start:end] for end in range(start + 1, len(ordered)))
+    ]
+    return sorted(tails, key=lambda group: -group.change) + middles
+
+
+def _one_value(along: str, cells: list[Row]) -> str:
+    return f"{along} = {_value(cells[0].low)}" if cells[0].low == cells[-1].high else ""
+
+
+def _value(value: float) -> str:
+    return words.exact(value, 6 if abs(value) < 1e4 else 12)
+
+
+def _sets_of_levels(along: str, cells: list[Row]) -> list[Group]:
+    """The levels that gain most, and those that lose most: one of them, then two, then three."""
+    levels = sorted((c for c in cells if c.high is None), key=lambda c: c.share - c.shifted_share)
+    groups = []
+    for count in range(1, min(len(levels), _MOST_LEVELS_NAMED) + 1):
+        for chosen in (levels[:count], levels[::-1][:count]):
+            labels = [cell.cell for cell in chosen]
+            name = f"{along} = {words.listed(labels, 'or')}"
+            groups.append(Group(name, chosen, level=labels[0] if count == 1 else None))
+    return groups
+
+
+def _real_range(group: Group, ranges: list[Row]) -> str:
+    """How far the group's share varies between real studies, where that is stored."""
+    about = ""
+    if group.cut is None:
+        row = next((r for r in ranges if r.level is not None and r.level == group.level), None)
+    else:
+        # Studies share a fine grid of cuts, which need not hold this study's own.
+        cuts = [r for r in ranges if r.cut is not None]
+        row = min(cuts, key=lambda r: abs(r.cut - group.cut), default=None)
+        about = "about " if row and row.cut != group.cut else ""
+    if row is None:
+        return ""
+    low, high = (
+        (row.above_min, row.above_max) if group.above_cut else (row.share_min, row.share_max)
+    )
+    return f"; among your studies it runs from {about}{format_share(low)} to {format_share(high)}"

@@ -1,0 +1,109 @@
+"""The heat map of estimands by direction. Only what passes the noise test gets a shade."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from reports import words
+from reports.stored import Row, StoredRun
+from reports.views.links import Links
+from svengine.display import format_s
+from svengine.results import OVERALL
+
+MAX_ROWS = 120
+MAX_COLUMNS = 24
+
+
+class Cell(NamedTuple):
+    style: str
+    text: str
+
+
+_NOISE = Cell("noise", "noise")
+_UNTESTED = Cell("noise", "untested")
+_FIXED = Cell("noise", "no effect")
+
+
+@dataclass(frozen=True)
+class HeatRow:
+    estimand: str
+    label: str
+    page: str
+    cells: dict[str, Cell]
+
+
+@dataclass
+class HeatMap:
+    """Estimands that share directions share a map."""
+
+    rows: list[HeatRow] = field(default_factory=list)
+    findings: Counter[str] = field(default_factory=Counter)  # by direction, those with none too
+
+    @property
+    def directions(self) -> list[str]:
+        shown = {along for along, _ in self.findings.most_common(MAX_COLUMNS)}
+        return [along for along in self.findings if along in shown]
+
+
+@dataclass(frozen=True)
+class Heat:
+    maps: list[HeatMap]
+    rows_left_out: int
+
+
+def heat_maps(stored: StoredRun, links: Links) -> Heat:
+    """A row for each pool and each whole study's unit. Past the limit, findings come first."""
+    wholes = [unit for unit in stored.units if unit.parent is None]
+    pools = [pool for pool in stored.pools if stored.pool_directions[pool.key]]
+    total = len(wholes) + len(pools)
+    pools.sort(key=lambda p: not any(d.significant for d in stored.pool_directions[p.key]))
+    pools = pools[: max(MAX_ROWS // 2, MAX_ROWS - len(wholes))]
+    units = sorted(wholes, key=lambda unit: -(unit.finding_s or 0))[: MAX_ROWS - len(pools)]
+    s_values = stored.by_key("s_values", (unit.key for unit in units))
+
+    rows = [
+        _unit_row(unit, s_values[unit.key], links)
+        for unit in sorted(units, key=lambda unit: (unit.study, unit.term or ""))
+    ] + [_pool_row(pool, stored.pool_directions[pool.key], links) for pool in pools]
+    maps: list[HeatMap] = []
+    for row in sorted(rows, key=lambda row: row.estimand):
+        if row.cells:
+            _place(row, maps)
+    return Heat(maps, total - len(rows))
+
+
+def _place(row: HeatRow, maps: list[HeatMap]) -> None:
+    for heat_map in maps:
+        shared = len(row.cells.keys() & heat_map.findings.keys())
+        if heat_map.rows[-1].estimand == row.estimand or 2 * shared >= len(row.cells):
+            break
+    else:
+        heat_map = HeatMap()
+        maps.append(heat_map)
+    heat_map.rows.append(row)
+    heat_map.findings.update({a: int(cell.style != "noise") for a, cell in row.cells.items()})
+
+
+def _unit_row(unit: Row, s_values: list[Row], links: Links) -> HeatRow:
+    cells = {r.along: _unit_cell(r, unit.cutoff) for r in s_values if r.along != OVERALL}
+    return HeatRow(unit.estimand, f"{unit.study} · {unit.term}", links.unit(unit), cells)
+
+
+def _unit_cell(result: Row, cutoff: float | None) -> Cell:
+    if not result.movable:
+        return _FIXED
+    if not result.significant:
+        return _NOISE if result.testable else _UNTESTED
+    past_cutoff = (result.s_adjusted or 0) >= (cutoff or 0)
+    return Cell("hot" if past_cutoff else "warm", format_s(result.s_adjusted))
+
+
+def _pool_row(pool: Row, directions: list[Row], links: Links) -> HeatRow:
+    cells = {
+        d.along: Cell("varies", "varies")
+        if d.significant
+        else (_UNTESTED if d.p_combined is None else _NOISE)
+        for d in directions
+    }
+    label = f"{words.pool_label(pool.k, pool.parent)} · {pool.term}"
+    return HeatRow(pool.estimand, label, links.pool(pool), cells)

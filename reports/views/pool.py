@@ -1,0 +1,120 @@
+"""The page of one estimand term across studies."""
+
+from typing import Any, NamedTuple
+
+from reports import words
+from reports.charts import forest_scale
+from reports.scales import LogScale, Scale, finite
+from reports.stored import Row
+from reports.views.links import Links
+from svengine.display import format_estimate, format_interval, format_number
+
+MANY_STUDIES = 40  # from here on, one chart of them all comes before the forest plot
+MAX_LEFT_OUT_IN_TURN = 20
+
+METHODS = {"naive": "No reweighting", "guided": "Guided matching", "all": "Matching everything"}
+
+_Z95 = 1.959964
+
+
+class Tree(NamedTuple):
+    """A study in the forest plot. One that is known only from a table has no unit or page."""
+
+    study: Row
+    low: float
+    high: float
+    unit: Row | None
+    page: str
+
+
+def pool_page(
+    pool: Row,
+    links: Links,
+    directions: list[Row],
+    studies: list[Row],
+    moderators: list[Row],
+    backtests: list[Row],
+) -> dict[str, Any]:
+    units = {unit.study: unit for unit in links.members(pool)}
+    noun = words.noun(next((unit.kind for unit in units.values()), None))
+    pooled = sorted((s for s in studies if not s.left_out), key=lambda s: -s.estimate)
+    forest = [_tree(study, units.get(study.study), links) for study in pooled]
+    in_turn = _most_influential(pooled, pool)
+    directions = sorted(directions, key=lambda d: (not d.significant, d.p_combined or 0))
+    return {
+        "pool": pool,
+        "noun": noun,
+        "headline": _headline(pool, noun),
+        "yardsticks": [_yardstick(d) for d in directions if d.significant],
+        "forest": forest,
+        "many": len(forest) >= MANY_STUDIES,
+        "scale": _forest_scale(pool, forest),
+        "heaviest": max(study.weight for study in pooled),
+        "left_out": [study for study in studies if study.left_out],
+        "in_turn": in_turn,
+        "in_turn_scale": Scale.around(
+            [pool.ci_low, pool.ci_high, pool.threshold]
+            + [v for s in in_turn for v in (s.loo_estimate, s.loo_ci_low, s.loo_ci_high)]
+        ),
+        "directions": directions,
+        "kl_scale": LogScale.around(
+            v for d in directions for v in (d.kl_needed, d.kl_observed_max)
+        ),
+        "moderators": moderators,
+        "backtests": backtests,
+        "error_scale": Scale(0, max(finite(b.rmse for b in backtests), default=0) or 1),
+        "methods": METHODS,
+    }
+
+
+def _tree(study: Row, unit: Row | None, links: Links) -> Tree:
+    if unit is None:
+        margin = _Z95 * study.std_error
+        return Tree(study, study.estimate - margin, study.estimate + margin, None, "")
+    return Tree(study, unit.estimate_low, unit.estimate_high, unit, links.unit(unit))
+
+
+def _forest_scale(pool: Row, forest: list[Tree]) -> Scale:
+    estimates = [tree.study.estimate for tree in forest]
+    ends = [end for tree in forest for end in (tree.low, tree.high)]
+    # With two or three studies, the pooled intervals can dwarf every study's own.
+    intervals = [pool.ci_low, pool.ci_high, pool.pi_low, pool.pi_high]
+    if len(forest) <= 3:
+        return forest_scale(estimates, ends + intervals, [*estimates, pool.threshold])
+    return forest_scale(estimates, ends, [*intervals, pool.threshold])
+
+
+def _most_influential(studies: list[Row], pool: Row) -> list[Row]:
+    refitted = [study for study in studies if study.loo_estimate is not None]
+    refitted.sort(key=lambda study: -abs(study.loo_estimate - pool.estimate))
+    return sorted(refitted[:MAX_LEFT_OUT_IN_TURN], key=lambda study: -study.loo_estimate)
+
+
+def _headline(pool: Row, noun: str) -> str:
+    estimate = format_estimate(pool.estimate, pool.ci_low, pool.ci_high)
+    opening = f"Over {words.pool_label(pool.k, pool.parent)}, the {noun} is {estimate}"
+    if pool.ci_low <= pool.threshold <= pool.ci_high:
+        return f"{opening}, which cannot be told apart from {words.exact(pool.threshold)}."
+    if pool.pi_low is None:
+        return f"{opening}, but that is too few to predict a new study."
+    expected = format_interval(pool.pi_low, pool.pi_high)
+    above = pool.estimate > pool.threshold
+    if pool.pi_low <= pool.threshold <= pool.pi_high:
+        other_side = words.side(not above, pool.threshold)
+        return f"{opening}, but in a new study it could be {other_side}: expect {expected}."
+    same_side = words.side(above, pool.threshold)
+    return f"{opening}, and in a new study it should be {same_side} too: expect {expected}."
+
+
+def _yardstick(direction: Row) -> str:
+    along, among = direction.along, f"among your {words.counted(direction.k, 'study', 'studies')}"
+    if direction.kl_needed == float("inf"):
+        return f"It varies with {along}, but no shift in {along} alone flips the pooled estimate."
+    if not finite([direction.ratio]):
+        return f"It varies with {along}, but no shift in {along} was measured {among}."
+    ratio = format_number(direction.ratio, 2)
+    if direction.ratio >= 1:
+        return f"Flipping it takes a shift in {along} {ratio} times as large as any {among}."
+    return (
+        f"Flipping it takes a shift in {along} only {ratio} times as large as the largest {among}."
+    )

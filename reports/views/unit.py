@@ -1,0 +1,63 @@
+"""The page of one estimand term on one study."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from reports import words
+from reports.charts import curve_chart
+from reports.scales import Scale
+from reports.stored import Row, UnitDetails
+from reports.views.headline import headline
+from svengine.results import OVERALL
+
+MAX_CURVES = 12
+MAX_SHIFTS = 4
+
+_S_SCALE = Scale(0, 1)
+
+
+class Shift(NamedTuple):
+    """The cells of one direction, before and after the smallest shift that flips."""
+
+    result: Row
+    cells: list[Row]
+    scale: Scale
+
+
+def unit_page(unit: Row, details: UnitDetails, ranges: list[Row]) -> dict[str, Any]:
+    s_values = details.s_values[unit.key]
+    [overall] = (result for result in s_values if result.along == OVERALL)
+    directions = sorted((r for r in s_values if r.along != OVERALL), key=_urgency)
+    cells = defaultdict(list)
+    for cell in details.cells[unit.key]:
+        cells[cell.along].append(cell)
+
+    curves = {curve.along: curve for curve in details.curves[unit.key]}
+    traced = [r for r in (overall, *directions) if r.along in curves and r.movable]
+    charts = [(r, curve_chart(curves[r.along], unit.threshold, r.kl)) for r in traced[:MAX_CURVES]]
+    shifted = [result for result in directions if result.movable and cells[result.along]]
+    return {
+        "unit": unit,
+        "noun": words.noun(unit.kind),
+        "headline": headline(unit, s_values, cells[unit.finding], ranges),
+        "overall": overall,
+        "directions": directions,
+        "s_scale": _S_SCALE,
+        "curves": [(result, chart) for result, chart in charts if chart],
+        "curves_left_out": len(traced) - len(charts),
+        "shifts": [_shift(result, cells[result.along]) for result in shifted[:MAX_SHIFTS]],
+        "shifts_left_out": len(shifted[MAX_SHIFTS:]),
+        "movers": details.movers[unit.key],
+        "noted": [result for result in (overall, *directions) if result.note],
+    }
+
+
+def _urgency(result: Row) -> tuple[bool, bool, float]:
+    """Findings first, by their adjusted s. Then the rest, by how high s might be."""
+    value = result.s_adjusted if result.significant else result.ci_high
+    return not result.movable, not result.significant, -(value or 0)
+
+
+def _shift(result: Row, cells: list[Row]) -> Shift:
+    widest = max(max(cell.share, cell.shifted_share or 0) for cell in cells)
+    return Shift(result, cells, Scale(0, widest))
