@@ -24,7 +24,10 @@ from svengine.estimands import (
     Ratio,
     Risk,
 )
+from svengine.meta.pooling import MetaAnalysis, meta_analysis
 from svengine.results import Audit, SValue
+from svengine.transport.moments import transfer, worth_collecting
+from svengine.transport.results import Transfer
 
 __version__ = "0.1.0"
 # Raised whenever a change alters results, so that stored ones are computed again.

@@ -1,0 +1,5 @@
+"""Across studies: pooling, common directions, observed shifts and the backtest of transfer."""
+
+from svengine.meta.between import site_interval
+
+__all__ = ["site_interval"]

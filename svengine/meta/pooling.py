@@ -1,0 +1,233 @@
+"""`meta_analysis`: pool estimates that come with standard errors."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from svengine.display import Displayed, format_estimate, format_interval, format_s
+from svengine.errors import ArgumentError, DataError, NotEstimableError
+from svengine.meta.between import between_study_s, s_interval, t_margin
+from svengine.meta.leave_one_out import leave_one_out
+from svengine.meta.moderators import Moderators, attribute_table, meta_regression
+from svengine.meta.reml import RandomEffects
+from svengine.results import Columns
+
+# A smaller standard error, relative to the median one, is a zero blurred by rounding.
+_ROUNDED_ZERO = 1e-10
+_FEW_STUDIES = 5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MetaAnalysis(Displayed):
+    """A random-effects fit by REML with Knapp–Hartung. All intervals are at 95%."""
+
+    k: int  # studies pooled
+    estimate: float
+    std_error: float
+    ci_low: float
+    ci_high: float
+    fixed_estimate: float
+    fixed_std_error: float
+    tau2: float  # variance of the true effects between studies
+    tau2_low: float
+    tau2_high: float
+    i2: float  # in percent
+    q: float
+    q_p: float
+    pi_low: float  # prediction interval for a new study's true effect
+    pi_high: float
+    threshold: float
+    s: float  # the s-value for a shift in the mix of studies
+    s_low: float
+    s_high: float
+    notes: tuple[str, ...]
+    inputs: "Studies" = field(repr=False)
+    moderator_columns: Columns = field(repr=False)
+
+    @property
+    def left_out(self) -> dict[Any, str]:
+        """The reason for each study that is not pooled."""
+        return {self.inputs.names[at]: reason for at, reason in self.inputs.reasons.items()}
+
+    @cached_property
+    def studies(self) -> pd.DataFrame:
+        """Each study's weight, and the pooled result without it."""
+        return pd.DataFrame(self._study_columns())
+
+    @cached_property
+    def moderators(self) -> pd.DataFrame:
+        """The coefficients of the meta-regression."""
+        return pd.DataFrame(self.moderator_columns)
+
+    def to_columns(self) -> dict[str, Columns]:
+        """The tables as plain columns. A table without rows has no columns."""
+        row = {each.name: [getattr(self, each.name)] for each in fields(self) if each.repr}
+        return {
+            "pools": row | {"notes": [list(self.notes)]},
+            "pool_studies": self._study_columns(),
+            "pool_moderators": self.moderator_columns,
+        }
+
+    def _summary(self) -> tuple[str, dict[str, object], pd.DataFrame | None]:
+        facts: dict[str, object] = {
+            "estimate": format_estimate(self.estimate, self.ci_low, self.ci_high),
+            "a new study": format_interval(self.pi_low, self.pi_high),
+            "tau2": format_estimate(self.tau2, self.tau2_low, self.tau2_high),
+            "i2": f"{self.i2:.0f}%",
+            "s": f"{format_s(self.s_low)} to {format_s(self.s_high)} (point {format_s(self.s)})",
+            "notes": " ".join(self.notes) or None,
+        }
+        return f"Random effects over {self.k} studies", facts, self.moderators
+
+    def _study_columns(self) -> Columns:
+        given = self.inputs
+        variances = given.std_errors[given.usable] ** 2
+        weights = 1 / (variances + self.tau2)
+        pooled = {"weight": weights / weights.sum()}
+        pooled |= leave_one_out(given.estimates[given.usable], variances)
+        spread = np.full((len(pooled), len(given.names)), np.nan)
+        spread[:, given.usable] = list(pooled.values())
+        return {
+            "study": list(given.names),
+            "estimate": given.estimates.tolist(),
+            "std_error": given.std_errors.tolist(),
+            "left_out": [given.reasons.get(at) for at in range(len(given.names))],
+            **dict(zip(pooled, spread.tolist(), strict=True)),
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Studies:
+    """The studies as given, with those that can be pooled marked."""
+
+    names: Sequence[Any]
+    estimates: np.ndarray
+    std_errors: np.ndarray
+    usable: np.ndarray
+    reasons: Mapping[int, str]  # by position, for the others
+
+
+def meta_analysis(
+    estimates: Iterable[float | None],
+    std_errors: Iterable[float | None],
+    *,
+    studies: Iterable[Any] | None = None,
+    moderators: Moderators | None = None,
+    threshold: float = 0.0,
+) -> MetaAnalysis:
+    """Pool one estimate per study. A study without a positive standard error is left out.
+
+    `studies` names them (default: the index of a Series, else the positions). `moderators` holds
+    study-level attributes for a meta-regression. `threshold` is the value that the between-study
+    s-value asks the mean effect to reach.
+    """
+    if not np.isfinite(threshold):
+        raise ArgumentError(f"`threshold` must be a finite number, not {threshold}.")
+    given = _read(estimates, std_errors, studies)
+    values, variances = given.estimates[given.usable], given.std_errors[given.usable] ** 2
+    notes = [f"Study {given.names[at]} is left out: {why}." for at, why in given.reasons.items()]
+    if len(values) < 2:
+        raise NotEstimableError(
+            " ".join([f"Pooling needs two usable studies, and has {len(values)}.", *notes[:5]])
+        )
+    if len(notes) > 5:
+        notes = [f"{len(notes)} studies are left out; the table of studies says why."]
+    if len(values) < _FEW_STUDIES:
+        notes.append(f"With {len(values)} studies, τ² and s are barely known: read the intervals.")
+    table: Columns = {}
+    if moderators is not None:
+        attributes = attribute_table(moderators, given.names)[given.usable]
+        table, remarks = meta_regression(values, variances, attributes)
+        notes += remarks
+    return MetaAnalysis(
+        k=len(values),
+        **_pool(values, variances, float(threshold)),
+        notes=tuple(notes),
+        inputs=given,
+        moderator_columns=table,
+    )
+
+
+def _pool(estimates: np.ndarray, variances: np.ndarray, threshold: float) -> dict[str, float]:
+    fit = RandomEffects(estimates, variances)
+    mean, variance, scan = fit.mean, fit.variance, fit.scan
+    margin, prediction_margin = t_margin(np.array([variance, variance + fit.tau2]), fit.df)
+    tau2_low, tau2_high = fit.tau2_interval()
+    s = between_study_s(mean - threshold, fit.tau2)
+    s_low, s_high = s_interval(fit, threshold)
+    precisions = 1 / variances
+    pairs = precisions[1:] @ precisions.cumsum()[:-1]
+    typical_variance = fit.df * scan.precision[0] / (2 * pairs)  # Higgins and Thompson's
+    results = {
+        "estimate": mean,
+        "std_error": variance**0.5,
+        "ci_low": mean - margin,
+        "ci_high": mean + margin,
+        "fixed_estimate": fit.centre + scan.mean[0],
+        "fixed_std_error": scan.precision[0] ** -0.5,
+        "tau2": fit.tau2,
+        "tau2_low": tau2_low,
+        "tau2_high": tau2_high,
+        "i2": 100 * fit.tau2 / (fit.tau2 + typical_variance),
+        "q": scan.q[0],
+        "q_p": chdtrc(fit.df, scan.q[0]),
+        "pi_low": mean - prediction_margin,
+        "pi_high": mean + prediction_margin,
+        "threshold": threshold,
+        "s": s,
+        "s_low": min(s_low, s),
+        "s_high": max(s_high, s),
+    }
+    return {name: float(value) for name, value in results.items()}
+
+
+def _read(estimates: Any, std_errors: Any, studies: Iterable[Any] | None) -> Studies:
+    index = estimates.index if isinstance(estimates, pd.Series) else None
+    if index is not None and isinstance(std_errors, pd.Series):
+        std_errors = _in_order(std_errors, index)
+    values, errors = _numbers(estimates, "estimates"), _numbers(std_errors, "std_errors")
+    if studies is None:
+        studies = range(len(values)) if index is None else index
+    names = list(studies)
+    if not len(values) == len(errors) == len(names):
+        raise ArgumentError(
+            f"There are {len(values)} estimates, {len(errors)} standard errors "
+            f"and {len(names)} studies: give one of each per study."
+        )
+    sound = np.isfinite(errors) & (errors > 0)
+    typical = np.sort(errors[sound])[sound.sum() // 2] if sound.any() else 0.0
+    usable = sound & np.isfinite(values) & (errors > _ROUNDED_ZERO * typical)
+    reasons = {int(at): _why_not(values[at], errors[at]) for at in np.flatnonzero(~usable)}
+    return Studies(names, values, errors, usable, reasons)
+
+
+def _in_order(std_errors: pd.Series, index: pd.Index) -> pd.Series:
+    """Two Series over the same studies pair up by name, as everywhere in pandas."""
+    same_studies = index.is_unique and len(index) == len(std_errors)
+    return (
+        std_errors.loc[index] if same_studies and index.isin(std_errors.index).all() else std_errors
+    )
+
+
+def _numbers(values: Any, name: str) -> np.ndarray:
+    try:
+        if not isinstance(values, np.ndarray):
+            values = [np.nan if each is pd.NA else each for each in values]
+        numbers = np.array(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"`{name}` must be a sequence of numbers: {error}.") from error
+    if numbers.ndim != 1:
+        raise ArgumentError(f"`{name}` must hold one number per study.")
+    return numbers
+
+
+def _why_not(estimate: float, std_error: float) -> str:
+    for name, value in (("estimate", estimate), ("standard error", std_error)):
+        if not np.isfinite(value):
+            return f"its {name} is {'missing' if np.isnan(value) else 'infinite'}"
+    return f"its standard error is {'negative' if std_error < 0 else 'zero'}"

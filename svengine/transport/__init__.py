@@ -1,0 +1,1 @@
+"""Transfer of an estimate, or of a predictive model, to another population."""

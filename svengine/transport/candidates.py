@@ -1,0 +1,91 @@
+"""Which columns a transfer may match, read from the source and the target."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from svengine.errors import ArgumentError, ColumnError, DataError, did_you_mean
+from svengine.estimands import Estimand
+from svengine.sample import Sample, draw_sample
+from svengine.transport.published import from_figures
+from svengine.transport.tables import from_table
+from svengine.transport.variables import Options, Variable
+
+Target = Sample | Mapping[str, Any]
+
+
+def read_target(
+    target: Any, weights: str | None, own_weights: str | None, cluster: str | None, kind: str
+) -> Target:
+    """A table shares the source's weight and cluster columns, where it has them."""
+    if isinstance(target, Mapping | pd.Series):
+        return dict(target.items())
+    if not isinstance(target, pd.DataFrame):
+        raise ArgumentError(
+            "The target must be a DataFrame or a mapping of published figures, "
+            f"not {type(target).__name__}."
+        )
+    if own_weights is None and weights in target.columns:
+        own_weights = weights
+    try:
+        clustered = cluster in target.columns and target[cluster].nunique() > 1
+        return draw_sample(target, (), own_weights, cluster if clustered else None, kind)
+    except DataError as error:
+        raise type(error)(f"In the target: {error}") from None
+
+
+def listed(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def covariates(
+    frame: pd.DataFrame, estimand: Estimand, reserved: Iterable[str | None]
+) -> list[str]:
+    """Every column but the estimand's outcomes and treatment, and the `reserved` ones."""
+    excluded = {*estimand.columns} - {*estimand.covariates} | {*reserved}
+    return [name for name in frame.columns if name not in excluded]
+
+
+def default_names(
+    source: Sample, target: Target, estimand: Estimand, reserved: Iterable[str | None]
+) -> list[str]:
+    """All published figures, so that a misspelt one is noticed; else the shared covariates."""
+    if isinstance(target, Sample):
+        names = [n for n in covariates(source.frame, estimand, reserved) if n in target.frame]
+    else:
+        excluded = set(source.frame.columns) - set(covariates(source.frame, estimand, reserved))
+        names = [name for name in target if name not in excluded]
+    if not names:
+        raise ColumnError("The source and the target have no covariate in common to match.")
+    return names
+
+
+def read_variables(
+    names: Sequence[str], source: Sample, target: Target, estimand: Estimand, options: Options
+) -> tuple[list[Variable], dict[str, str]]:
+    """The variables that both sides have, and for each of the others, what is missing."""
+    variables, absent = [], {}
+    for name in names:
+        known = target.frame.columns if isinstance(target, Sample) else target
+        if name not in source.frame.columns and name in known and not isinstance(target, Sample):
+            hint = did_you_mean(name, source.frame.columns)
+            raise ColumnError(f"The source has no column {name!r}. {hint}")
+        sides = {"source": source, "target": target}
+        if lacking := [side for side, data in sides.items() if not _has_values(data, name)]:
+            absent[name] = f"{name!r} has no values in the {' or the '.join(lacking)}."
+            if name not in known and name not in source.frame.columns:
+                raise ColumnError(f"There is no column {name!r}. {did_you_mean(name, known)}")
+        elif isinstance(target, Sample):
+            variables.append(
+                from_table(name, source, target, options, name in estimand.categorical)
+            )
+        else:
+            variables.append(from_figures(name, source, target[name], options.guided))
+    return variables, absent
+
+
+def _has_values(data: Target, name: str) -> bool:
+    if isinstance(data, Sample):
+        return name in data.frame.columns and not data.column(name).isna().all()
+    return name in data and not (pd.api.types.is_scalar(data[name]) and pd.isna(data[name]))

@@ -1,0 +1,92 @@
+"""What a transfer matched and why, as a table and in words."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from svengine.results import Columns
+from svengine.transport.features import Features
+from svengine.transport.guide import Guide
+from svengine.transport.matching import Matching
+
+_NAMED = 6
+
+
+def matched_names(features: Features, matching: Matching) -> list[str]:
+    return [
+        features.variables[at].name
+        for at in np.unique(features.owners[np.isfinite(matching.slack)])
+    ]
+
+
+def balance_table(features: Features, advice: Guide, matching: Matching, guided: bool) -> Columns:
+    variables, owners = features.variables, features.owners
+    used = np.isfinite(matching.slack)
+    goals = np.array([goal for each in variables for goal in each.goals])
+    weighted = features.means(matching.weights)
+    strength = used * (matching.share * advice.strength[owners] if guided else 1.0)
+    why = [_why(features, advice, at) if guided else "asked for" for at in range(len(variables))]
+    table = {
+        "variable": np.array([each.name for each in variables], dtype=object)[owners],
+        "moment": np.array([moment for each in variables for moment in each.moments], dtype=object),
+        "source": features.centres,
+        "target": goals,
+        "weighted": weighted,
+        "before": (features.centres - goals) / features.scales,
+        "after": (weighted - goals) / features.scales,
+        "strength": strength,
+        "p_value": advice.p_values[owners],
+        "why": np.array(why, dtype=object)[owners],
+    }
+    shown = used | ~features.spare
+    return {name: values[shown].tolist() for name, values in table.items()}
+
+
+def reason(features: Features, advice: Guide, matching: Matching, guided: bool) -> str:
+    matched = matched_names(features, matching)
+    if not features.variables:
+        return "No variable has values on both sides, so the estimate is the source's own."
+    if not guided:
+        return f"Matched {_in_words(matched)} exactly, as asked."
+    if not matched:
+        return (
+            "Nothing was matched: there is no usable evidence that the estimate depends on "
+            f"{_in_words([each.name for each in features.variables], 'or')}, "
+            "so reweighting would only add noise."
+        )
+    strongest = [at for at in np.argsort(-advice.odds) if advice.odds[at]]
+    parts = {
+        "the estimate depends on": [at for at in strongest if advice.passed[at]],
+        "these move with them:": [at for at in strongest if not advice.passed[at]],
+    }
+    said = [
+        f"{lead} {_in_words([_with_strength(features, advice, matching, at) for at in chosen])}"
+        for lead, chosen in parts.items()
+        if chosen
+    ]
+    return f"Each variable is matched as firmly as its evidence allows: {'; '.join(said)}."
+
+
+def _with_strength(features: Features, advice: Guide, matching: Matching, at: int) -> str:
+    return f"{features.variables[at].name} ({matching.share * advice.strength[at]:.0%})"
+
+
+def _why(features: Features, advice: Guide, at: int) -> str:
+    if features.variables[at].unsupported:
+        return "the target lies outside the source"
+    if not features.matrix[features.owners == at].any():
+        return "no variation in the source to reweight"
+    if advice.curved[at]:
+        return "the estimate depends on it, and not linearly"
+    if not advice.odds[at]:
+        return "too little evidence that the estimate depends on it"
+    if advice.passed[at]:
+        return "the estimate depends on it"
+    return "it moves with a variable that the estimate depends on"
+
+
+def _in_words(names: Sequence[object], joiner: str = "and") -> str:
+    shown = [str(name) for name in names]
+    if len(shown) > _NAMED:
+        shown[_NAMED - 1 :] = [f"{len(shown) - _NAMED + 1} others"]
+    return f" {joiner} ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

@@ -1,0 +1,130 @@
+"""How firmly to match each variable, from the evidence that the estimate depends on it.
+
+Matching a moment moves the estimate by about slope × gap, where the slope is that of the
+influence function on the moment. A slope known with a signal-to-noise ratio r is best used at
+r / (1 + r) of its size, and entropy balancing with a slack of 1 / r does just that. So the guide
+estimates r, which it calls the odds. docs/transfer.md gives the rule in words.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtrc, chdtri
+
+from svengine.arrays import Bools, Floats, Ints, sums_by
+from svengine.sample import Sample
+from svengine.transport.balancing import covariance, inverse_root
+
+_LEVEL = 0.05
+_SQUARE_LEVEL = 0.005  # nobody asked for squares, so they need clearer evidence
+_NEGLIGIBLE_ODDS = 0.02
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """How an influence function varies with p centred moments."""
+
+    spread: Floats  # (p, p) the moments' covariance
+    pull: Floats  # (p,) their covariance with the influence function
+    noise: Floats  # (p, p) the sampling covariance of `pull`
+    n: float
+
+    def wald(self, contrasts: Floats) -> tuple[float, int]:
+        """The test that these (q, p) combinations of the moments have no pull."""
+        root = inverse_root(contrasts @ self.noise @ contrasts.T)
+        return float(np.square(root @ contrasts @ self.pull).sum()), len(root)
+
+
+@dataclass(frozen=True)
+class Guide:
+    """Arrays by variable, but for `slack`, which is by moment."""
+
+    p_values: Floats
+    passed: Bools  # on its own evidence
+    curved: Bools  # its spare square passed too
+    explained: Floats  # variance of the influence function, less that expected from noise
+    odds: Floats
+    slack: Floats  # infinite for a moment that is not to be matched
+
+    @property
+    def strength(self) -> Floats:
+        return self.odds / (1 + self.odds)
+
+
+def measure_dependence(matrix: Floats, influence: Floats, sample: Sample) -> Dependence:
+    """The noise is taken around zero, as in a score test, so that a few rows cannot pass."""
+    scores, origin = sample.base * influence, np.zeros(len(matrix))
+    if sample.clusters is None:
+        squares = scores**2 if sample.counts is None else scores**2 / sample.counts
+        noise = covariance(matrix, squares, origin)
+    else:
+        totals = np.zeros((len(matrix), sample.independent_units))
+        for total, row in zip(totals, matrix, strict=True):
+            total[:] = sums_by(sample.clusters, row * scores)
+        noise = totals @ totals.T
+    return Dependence(covariance(matrix, sample.base, origin), matrix @ scores, noise, sample.n)
+
+
+def guide(evidence: Dependence, owners: Ints, spare: Bools, usable: Bools) -> Guide:
+    """`owners` and `spare` are by moment: its variable, and whether it is a spare square.
+
+    Only variables that are `usable` get odds.
+    """
+    count, unit = len(usable), np.eye(len(owners))
+    level = min(_LEVEL, 1 / max(count, 1))  # at most one false pick, however many there are
+    whitened = []  # for each variable, uncorrelated combinations of its moments
+    p_values, signal, odds, square_odds, explained = np.zeros((5, count))
+    for at in range(count):
+        own = np.flatnonzero((owners == at) & ~spare)
+        rows = inverse_root(evidence.spread[np.ix_(own, own)]) @ unit[own]
+        whitened.append(rows)
+        p_values[at], signal[at], odds[at] = _weigh(*evidence.wald(rows), level)
+        explained[at] = np.square(rows @ evidence.pull).sum() - np.vdot(rows @ evidence.noise, rows)
+        for square in np.flatnonzero((owners == at) & spare):
+            beyond_mean = unit[square] - (rows @ evidence.spread[square]) @ rows
+            p, _, square_odds[at] = _weigh(
+                *evidence.wald(beyond_mean[None]), _SQUARE_LEVEL * level / _LEVEL
+            )
+            if square_odds[at]:
+                p_values[at] = min(p_values[at], p)
+    passed, curved = usable & (odds > 0), usable & (square_odds > _NEGLIGIBLE_ODDS)
+    odds = np.maximum(odds + _borrowed(evidence, whitened, signal * passed), square_odds * curved)
+    odds[~usable | (odds < _NEGLIGIBLE_ODDS)] = 0.0
+
+    by_moment = np.where(spare, (square_odds * curved)[owners], odds[owners])
+    # Shares sum to 1, so a variable's moments overlap; this keeps its strength as stated.
+    overlap = np.bincount(owners, ~spare, count) / np.maximum([len(rows) for rows in whitened], 1)
+    variances = evidence.spread.diagonal() * overlap[owners]
+    matched = (by_moment > 0) & (variances > 0)
+    slack = np.divide(variances, by_moment, out=np.full(len(owners), np.inf), where=matched)
+    return Guide(p_values, passed | curved, curved, np.maximum(explained, 0), odds, slack)
+
+
+def _weigh(wald: float, df: int, level: float) -> tuple[float, float, float]:
+    """The p-value, the total signal in units of noise, and the odds.
+
+    The odds are the estimated signal per degree of freedom, faded in from 0 at the critical value,
+    because a variable that only just passes has usually been lucky.
+    """
+    if df == 0:
+        return 1.0, 0.0, 0.0
+    critical = chdtri(df, level)
+    fade = 1 - critical / max(wald, critical)
+    return chdtrc(df, wald), wald - df, max(wald / df - 1, 0) * fade**2
+
+
+def _borrowed(evidence: Dependence, whitened: list[Floats], signal: Floats) -> Floats:
+    """Odds that a variable gets from those it moves with, since it may be their cause.
+
+    A variable with squared correlation ρ² to one that passed carries ρ² of its signal.
+    """
+    odds = np.zeros(len(signal))
+    for lender in np.flatnonzero(signal):
+        lent = whitened[lender] @ evidence.spread
+        for at, rows in enumerate(whitened):
+            pairs = len(lent) * len(rows)
+            if pairs and at != lender:
+                by_chance = chdtri(pairs, _LEVEL) / evidence.n
+                shared = np.square(lent @ rows.T).sum() - by_chance
+                odds[at] += max(shared, 0) * signal[lender] / pairs
+    return odds

@@ -1,0 +1,80 @@
+"""Weights that match every moment, or as much of each as the evidence supports."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+
+import numpy as np
+
+from svengine.arrays import Floats
+from svengine.errors import DataError
+from svengine.sample import Sample
+from svengine.solvers.weights import effective_size
+from svengine.transport.balancing import Balanced
+from svengine.transport.features import Features
+from svengine.transport.guide import Guide
+
+MIN_GUIDED_ROWS = 50  # effective rows that guided weights keep
+_KEPT_OF_SMALL = 0.75  # or this share of a source that has too few for that
+_CLEARLY_MATTERS = 0.001  # p-value
+
+
+@dataclass(frozen=True)
+class Matching:
+    weights: Floats
+    slack: Floats  # by moment; infinite where it is not matched
+    share: float = 1.0  # of the gaps that the weights aim to close
+
+
+def match_exactly(features: Features) -> Matching:
+    lacking = [variable.lacking for variable in features.variables if variable.lacking]
+    if lacking:
+        raise DataError(" ".join([*lacking[:5], "No weights can match that."]))
+    slack = np.zeros(len(features.owners))
+    solved = features.move_to(slack)
+    if not solved.converged:
+        names = ", ".join(map(repr, _conflicting(features, solved)))
+        raise DataError(
+            f"No weights match the target's moments of {names}: taken together, they lie outside "
+            "what the source covers. Match fewer variables, or use match='guided'."
+        )
+    return Matching(solved.weights, slack)
+
+
+def match_guided(features: Features, advice: Guide, sample: Sample) -> Matching:
+    """Follow the guide, but stop short of the target before too few rows carry the weight."""
+    for variable, p_value in zip(features.variables, advice.p_values, strict=True):
+        if variable.unsupported and p_value < _CLEARLY_MATTERS:
+            raise DataError(
+                f"{variable.lacking} The estimate depends on {variable.name!r} "
+                f"(p = {p_value:.1g}), so this source cannot speak for this target."
+            )
+    best = Matching(sample.base, np.full(len(advice.slack), np.inf))
+    if np.isinf(advice.slack).all():
+        return best
+    floor = min(MIN_GUIDED_ROWS, _KEPT_OF_SMALL * effective_size(sample.base, sample.counts))
+    share, step = 1.0, 0.5
+    while step > 1e-3:
+        solved = features.move_to(advice.slack, share)
+        enough = solved.converged and effective_size(solved.weights, sample.counts) >= floor
+        if enough:
+            best = Matching(solved.weights, advice.slack, share)
+        if enough and share == 1:
+            break
+        share, step = share + (step if enough else -step), step / 2
+    return best
+
+
+def _conflicting(features: Features, failed: Balanced) -> list[str]:
+    """The fewest of the hardest-pressed variables that still cannot be matched."""
+    pressure = np.zeros(len(features.variables))
+    for signs in (failed.multipliers, failed.misses):
+        sizes = np.abs(signs[: len(features.owners)])
+        np.maximum.at(pressure, features.owners, sizes / (sizes.max() or 1.0))
+    order = np.argsort(-pressure)
+
+    def fails(count: int) -> bool:
+        slack = np.where(np.isin(features.owners, order[:count]), 0.0, np.inf)
+        return not features.move_to(slack).converged
+
+    count = bisect_left(range(len(order)), True, lo=1, key=fails)
+    return [features.variables[at].name for at in order[:count]]

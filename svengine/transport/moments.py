@@ -1,0 +1,174 @@
+"""`transfer` and `worth_collecting`: reweight the source towards a target's moments."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from svengine.errors import ArgumentError, ColumnError, NotEstimableError, did_you_mean
+from svengine.estimands import Estimand
+from svengine.models.base import Fit
+from svengine.problem import Problem, prepare
+from svengine.sample import Sample
+from svengine.solvers.weights import effective_size, kl_divergence
+from svengine.transport import explanation
+from svengine.transport.candidates import (
+    covariates,
+    default_names,
+    listed,
+    read_target,
+    read_variables,
+)
+from svengine.transport.diagnostics import Diagnostics
+from svengine.transport.features import Features, standardise
+from svengine.transport.guide import Dependence, Guide, guide, measure_dependence
+from svengine.transport.matching import Matching, match_exactly, match_guided
+from svengine.transport.results import Transfer
+from svengine.transport.uncertainty import FEW_ROWS, squared_bias, uncertainty
+from svengine.transport.variables import Options
+
+MOMENTS = ("means", "second", "cells")
+
+
+def transfer(
+    source: pd.DataFrame,
+    target: pd.DataFrame | pd.Series | Mapping[str, Any],
+    estimand: Estimand,
+    match: str | Iterable[str] = "guided",
+    *,
+    variables: Iterable[str] | None = None,
+    moments: str = "means",
+    weights: str | None = None,
+    target_weights: str | None = None,
+    cluster: str | None = None,
+    weight_kind: str = "sampling",
+    target_n: int | None = None,
+) -> Transfer:
+    """Estimate what `estimand` would be in the target population, from the source's rows.
+
+    `target` is a table, which needs no outcome, or published figures such as
+    {"age": 41.2, "sex": {"f": 0.6, "m": 0.4}} from a sample of `target_n`.
+    `match` is "guided" (each variable as firmly as the evidence supports), "all", or the columns
+    to match exactly. The first two draw on `variables`: by default, the shared covariates.
+    `moments` is "means", "second" (also squares) or "cells" (shares of quantile cells).
+    """
+    if moments not in MOMENTS:
+        raise ArgumentError(f"Unknown moments {moments!r}. {did_you_mean(moments, MOMENTS)}")
+    if target_n is not None and not 1 <= target_n < np.inf:
+        raise ArgumentError(f"target_n is the target's sample size, not {target_n}.")
+    mode = match if isinstance(match, str) and match in ("guided", "all") else "columns"
+    guided = mode == "guided"
+    problem = prepare(source, estimand, weights, cluster, weight_kind)
+    sample = problem.sample
+    other = read_target(target, weights, target_weights, cluster, weight_kind)
+    chosen = match if mode == "columns" else variables
+    if chosen is None:
+        chosen = default_names(sample, other, estimand, [weights, target_weights, cluster])
+    found, absent = read_variables(
+        listed(chosen), sample, other, estimand, Options(moments, guided)
+    )
+    if absent and mode == "columns":
+        raise ColumnError(" ".join(absent.values()))
+
+    features = standardise(found, sample.base)
+    evidence, advice = _advise(features, problem)
+    matching = match_guided(features, advice, sample) if guided else match_exactly(features)
+    matched = explanation.matched_names(features, matching)
+    fit = _refit(problem, matching, matched)
+    supported = np.array([not each.unsupported for each in found], dtype=bool)[features.owners]
+    open_gaps = (features.gaps - features.matrix @ matching.weights) * supported
+    bias2 = squared_bias(evidence, open_gaps, np.isfinite(matching.slack) | ~features.spare)
+    rows_or_size = other if isinstance(other, Sample) else target_n or np.inf
+    std_error, low, high = uncertainty(problem, features, matching, fit, rows_or_size, bias2)
+
+    ess = effective_size(matching.weights, sample.counts)
+    notes = [*absent.values(), *_notes(features, matching, ess)]
+    if matched and not isinstance(other, Sample) and target_n is None:
+        notes.append("The target's figures are taken as exact, since target_n is not given.")
+    each = matching.weights if sample.counts is None else matching.weights / sample.counts
+    return Transfer(
+        match=mode,
+        matched=matched,
+        reason=explanation.reason(features, advice, matching, guided),
+        estimate=fit.estimate,
+        std_error=std_error,
+        ci_low=low,
+        ci_high=high,
+        naive=problem.estimate,
+        naive_std_error=problem.std_error,
+        kl=kl_divergence(matching.weights, sample.base),
+        ess=ess,
+        max_weight=float(each.max()),
+        n=sample.n,
+        n_target=other.n if isinstance(other, Sample) else target_n,
+        notes=tuple(notes),
+        weights=pd.Series(matching.weights, sample.index, name="weight"),
+        balance_columns=explanation.balance_table(features, advice, matching, guided),
+        diagnostics=Diagnostics(
+            features.matrix, np.isfinite(matching.slack), sample.base, problem.influence
+        ),
+    )
+
+
+def worth_collecting(
+    source: pd.DataFrame,
+    estimand: Estimand,
+    variables: Iterable[str] | None = None,
+    *,
+    weights: str | None = None,
+    cluster: str | None = None,
+    weight_kind: str = "sampling",
+) -> pd.DataFrame:
+    """With no target yet: which variables to measure there, the most useful first.
+
+    `strength` is how firmly a guided transfer would match each, `explained` its share of the
+    influence function's variance, and `collect` whether the estimate is seen to depend on it.
+    """
+    problem = prepare(source, estimand, weights, cluster, weight_kind)
+    sample = problem.sample
+    names = covariates(source, estimand, [weights, cluster]) if variables is None else variables
+    found, _ = read_variables(listed(names), sample, sample, estimand, Options("means", True))
+    _, advice = _advise(standardise(found, sample.base), problem)
+    table = pd.DataFrame(
+        {
+            "variable": [each.name for each in found],
+            "strength": advice.strength,
+            "p_value": advice.p_values,
+            "explained": advice.explained / (sample.base @ problem.influence**2 or 1.0),
+            "collect": advice.passed & (advice.odds > 0),
+        }
+    )
+    return table.sort_values(["p_value", "strength"], ascending=[True, False], ignore_index=True)
+
+
+def _advise(features: Features, problem: Problem) -> tuple[Dependence, Guide]:
+    evidence = measure_dependence(features.matrix, problem.influence, problem.sample)
+    usable = np.array([not each.unsupported for each in features.variables], dtype=bool)
+    return evidence, guide(evidence, features.owners, features.spare, usable)
+
+
+def _refit(problem: Problem, matching: Matching, matched: list[str]) -> Fit:
+    try:
+        return problem.model.fit(matching.weights) if matched else problem.model.at_base
+    except NotEstimableError:
+        raise NotEstimableError(
+            f"Matching {', '.join(map(repr, matched))} leaves the estimate unidentified: "
+            "the weights drop rows that it needs. Match fewer variables."
+        ) from None
+
+
+def _notes(features: Features, matching: Matching, ess: float) -> list[str]:
+    notes = [
+        f"{each.lacking} The estimate cannot allow for that."
+        for each in features.variables
+        if each.lacking
+    ]
+    if matching.share < 1:
+        notes.append(
+            f"The target is far from the source. The weights go {matching.share:.0%} of the way, "
+            f"so that {ess:.0f} effective rows remain."
+        )
+    elif ess < FEW_ROWS:
+        notes.append(f"The estimate rests on only {ess:.0f} effective rows.")
+    return notes

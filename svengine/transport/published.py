@@ -1,0 +1,90 @@
+"""A target known only by published means, standard deviations and shares."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from svengine.arrays import sums_by
+from svengine.errors import ArgumentError
+from svengine.sample import Sample, is_quantity
+from svengine.transport.variables import (
+    SQUARE,
+    Variable,
+    has_three_values,
+    indicators,
+    label,
+    level_groups,
+    levels_of,
+    mean_out_of_range,
+    numbers_of,
+    observed_mean,
+    recode,
+    unseen_levels,
+)
+
+_ROUNDED = 0.025  # how far from 1 the sum of rounded shares may be
+
+
+def from_figures(name: str, source: Sample, figures: Any, guided: bool) -> Variable:
+    """`figures` is a mean, {"mean": ..., "sd": ...} or {level: share}."""
+    given = dict(figures.items()) if hasattr(figures, "items") else {"mean": figures}
+    for key, value in given.items():
+        if not (isinstance(value, Real) and np.isfinite(float(value))):
+            raise ArgumentError(f"The target's {key} of {name!r} must be a number, not {value!r}.")
+    if "mean" not in given:
+        return _shares(name, source, given, guided)
+    if extra := set(given) - {"mean", "sd"}:
+        raise ArgumentError(f"Beside the mean of {name!r} only 'sd' can be given, not {extra}.")
+    if given.get("sd", 0) < 0:
+        raise ArgumentError(f"The target's sd of {name!r} is negative.")
+    if not is_quantity(source.column(name)):
+        first = levels_of(source.column(name))[1][0]
+        raise ArgumentError(f"{name!r} is categorical, so give shares, as in {{{first!r}: 0.4}}.")
+
+    values, mean = numbers_of(source.column(name), "source"), float(given["mean"])
+    moments, rows, goals = ["mean"], [values], [mean]
+    if "sd" in given and has_three_values(values):
+        centre = observed_mean(values[None], source.base)[0]
+        moments.append(SQUARE)
+        rows.append((values - centre) ** 2)
+        goals.append(given["sd"] ** 2 + (mean - centre) ** 2)
+    lacking = mean_out_of_range(name, values, mean)
+    return Variable(
+        name, moments, np.array(rows), np.array(goals), lacking=lacking, unsupported=bool(lacking)
+    )
+
+
+def _shares(name: str, source: Sample, given: Mapping[Any, float], guided: bool) -> Variable:
+    """Levels that are not listed share what is left, in the source's proportions."""
+    total = sum(given.values())
+    if not given or min(given.values()) < 0 or not 0 < total <= 1 + _ROUNDED:
+        raise ArgumentError(
+            f"The target's shares of {name!r} must be fractions that sum to at most 1, "
+            f"but they sum to {total:g}."
+        )
+    codes, names = levels_of(source.column(name))
+    position = {level.lower(): at for at, level in enumerate(names)}  # TOML writes true, not True
+    position |= {level: at for at, level in enumerate(names)}
+    shares, unseen = np.full(len(names), np.nan), {}
+    for key, share in given.items():
+        if label(key) in position:
+            shares[position[label(key)]] = share
+        elif share > 0:
+            unseen[label(key)] = share
+    unlisted = np.isnan(shares)
+    if not unlisted.any() and total < 1 - _ROUNDED:
+        unseen["(not listed)"] = 1 - total
+    ours = sums_by(codes + 1, source.base)[1:]
+    shares[unlisted] = max(1 - total, 0) * ours[unlisted] / ours[unlisted].sum()
+    if not shares.any():  # nothing to aim at
+        shares = ours
+
+    groups, moments = level_groups(codes, names, source, guided)
+    if unlisted.sum() > 1:
+        kept, groups = np.unique(np.where(unlisted, len(moments), groups), return_inverse=True)
+        moments = [[*moments, "share of unlisted levels"][at] for at in kept]
+    values = indicators(name, recode(codes, groups), len(moments))
+    goals = sums_by(groups, shares / shares.sum())
+    return Variable(name, moments, values, goals, None, False, *unseen_levels(name, unseen))

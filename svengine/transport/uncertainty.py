@@ -1,0 +1,101 @@
+"""The interval of a transferred estimate."""
+
+import numpy as np
+from scipy.special import stdtrit
+
+from svengine.arrays import Bools, Floats, blocks
+from svengine.models.base import Fit
+from svengine.models.quantile import QuantileModel
+from svengine.problem import Problem
+from svengine.sample import Sample
+from svengine.solvers.weights import effective_size
+from svengine.transport.balancing import covariance, inverse_root
+from svengine.transport.features import Features
+from svengine.transport.guide import Dependence
+from svengine.transport.matching import Matching
+
+FEW_ROWS = 30
+_MAX_LEVERAGE = 0.9
+
+
+def uncertainty(
+    problem: Problem,
+    features: Features,
+    matching: Matching,
+    fit: Fit,
+    target: Sample | float,
+    bias2: float,
+) -> tuple[float, float, float]:
+    """The standard error and the 95% interval.
+
+    `target` is its rows, or the size of the sample behind its figures (infinite if exact).
+    """
+    variance, df = problem.std_error**2, problem.degrees_of_freedom
+    if np.isfinite(matching.slack).any():
+        variance, df = _variance(problem, features, matching, fit.influence, target)
+    std_error = float(np.sqrt(variance + bias2))
+    margin = float(stdtrit(df, 0.975)) * std_error
+    if isinstance(model := problem.model, QuantileModel):
+        shares = model.q + np.array([-margin, margin]) / model.slope
+        low, high = model.quantiles(matching.weights, shares)
+        return std_error, float(low), float(high)
+    return std_error, fit.estimate - margin, fit.estimate + margin
+
+
+def squared_bias(evidence: Dependence, open_gaps: Floats, counted: Bools) -> float:
+    """The square of what closing the `counted` gaps would still change, less its expected noise."""
+    root = inverse_root(evidence.spread * np.outer(counted, counted))
+    multipliers = root.T @ (root @ open_gaps)
+    change, noise = multipliers @ evidence.pull, multipliers @ evidence.noise @ multipliers
+    return max(float(change**2 - noise), 0.0)
+
+
+def _variance(
+    problem: Problem,
+    features: Features,
+    matching: Matching,
+    influence: Floats,
+    target: Sample | float,
+) -> tuple[float, int]:
+    """The sampling variance and its degrees of freedom.
+
+    Estimated weights act like a regression adjustment: the source's noise counts where the
+    matched moments do not explain the influence, and the target's noise where they do.
+    """
+    sample, weights, share = problem.sample, matching.weights, matching.share
+    used = np.isfinite(matching.slack)
+    rows = features.matrix if used.all() else features.matrix[used]
+    means = rows @ weights
+    spread = covariance(rows, weights, means)
+    root = inverse_root(spread + np.diag(matching.slack[used]))
+    slopes = root.T @ (root @ (rows @ (weights * influence)))
+    explained = slopes @ rows
+
+    # Residuals are too small by their leverage, which matters when few rows carry the weight.
+    per_observation = weights if sample.counts is None else weights / sample.counts
+    leverage = np.minimum(per_observation * _remoteness(rows, means, root), _MAX_LEVERAGE)
+    residuals = (influence - explained + slopes @ means) / (1 - leverage)
+    # The part of the gap that stays open is measured from the source's own means.
+    variance = sample.variance(residuals * weights / sample.base + (1 - share) * explained)
+    variance *= problem.std_error**2 / (sample.variance(problem.influence) or 1.0)
+    ess = effective_size(weights, sample.counts)
+    if ess < FEW_ROWS:  # so few residuals can be small by luck
+        lost = effective_size(sample.base, sample.counts) / ess
+        variance = max(variance, problem.std_error**2 * lost)
+
+    if isinstance(target, Sample):
+        on_gaps = np.zeros(len(used))
+        on_gaps[used] = share * slopes
+        variance += target.variance(features.target_scores(on_gaps, target.base))
+    else:
+        variance += share**2 * float(slopes @ spread @ slopes) / target
+    return variance, max(min(problem.degrees_of_freedom, int(ess) - len(root) - 1), 1)
+
+
+def _remoteness(rows: Floats, means: Floats, root: Floats) -> Floats:
+    lengths = np.empty(rows.shape[1])
+    centre = (root @ means)[:, None]
+    for block in blocks(rows.shape[1], len(rows)):
+        whitened = root @ rows[:, block] - centre
+        lengths[block] = np.einsum("kn,kn->n", whitened, whitened)
+    return lengths

@@ -1,0 +1,149 @@
+"""One variable's moments in the source, beside the values that the target gives them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from svengine.arrays import Floats, Ints
+from svengine.errors import DataError, TooLargeError
+from svengine.sample import Sample, as_numbers
+
+SQUARE = "mean square about the source's mean"
+MAX_MOMENTS = 1_000
+MAX_VALUES = 500_000_000  # 4 GB
+MIN_LEVEL_ROWS = 10  # guided transfer pools rarer levels
+_MAX_GUIDED_LEVELS = 50
+_MAX_CELLS = 10
+_QUANTILE_ROWS = 20_000
+_OFTEN_UNSEEN = 0.25  # share of the target that is too much to set aside
+
+
+@dataclass(frozen=True)
+class Variable:
+    """q moments. Rows where the variable is missing hold NaN."""
+
+    name: str
+    moments: list[str]
+    values: Floats  # (q, n) on the source's rows
+    goals: Floats  # (q,) the target's means of them
+    target_values: Floats | None = None  # (q, m), unless the target is published figures
+    spare_square: bool = False  # the last moment is a square, to be matched only on evidence
+    lacking: str = ""  # what the target has and the source does not
+    unsupported: bool = False  # that is a large part of the target
+
+
+@dataclass(frozen=True)
+class Options:
+    moments: str  # "means", "second" or "cells"
+    guided: bool
+
+
+def numbers_of(column: pd.Series, side: str) -> Floats:
+    values = as_numbers(column)
+    if np.isinf(values).any():
+        raise DataError(f"Column {column.name!r} has infinite values in the {side}.")
+    return values
+
+
+def observed_mean(values: Floats, weights: Floats) -> Floats:
+    """The weighted means of (q, n) values, over the rows that have them."""
+    means = values @ weights
+    if np.isfinite(means).all():
+        return means
+    observed = ~np.isnan(values[0])
+    return values[:, observed] @ weights[observed] / weights[observed].sum()
+
+
+def label(level: object) -> str:
+    """A level's name, the same whether a file gave it as 1, 1.0 or "1"."""
+    whole = isinstance(level, float | np.floating) and float(level).is_integer()
+    return str(int(level) if whole else level)  # type: ignore[call-overload]
+
+
+def levels_of(column: pd.Series) -> tuple[Ints, list[str]]:
+    """Codes, which are −1 where missing, and the names of the levels that occur."""
+    codes, levels = pd.factorize(column, sort=True)
+    return codes, [label(level) for level in levels]
+
+
+def indicators(name: str, codes: Ints, count: int) -> Floats:
+    """(count, n): 1 in each row's own level."""
+    if count > MAX_MOMENTS or count * len(codes) > MAX_VALUES:
+        raise TooLargeError(
+            f"{name!r} has {count:,} levels on {len(codes):,} rows; the limits are "
+            f"{MAX_MOMENTS:,} moments and {MAX_VALUES:,} values. Group its levels, or leave it out."
+        )
+    values = (codes == np.arange(count)[:, None]).astype(float)
+    values[:, codes < 0] = np.nan
+    return values
+
+
+def quantiles(values: Floats, shares: Floats | list[float]) -> Floats:
+    """Values of the data at about these shares. On many rows a fixed sample is enough."""
+    present = values[~np.isnan(values)]
+    if len(present) > _QUANTILE_ROWS:
+        present = np.random.default_rng(0).choice(present, _QUANTILE_ROWS)
+    return np.sort(present)[(np.asarray(shares) * (len(present) - 1)).astype(int)]
+
+
+def fences(values: Floats) -> tuple[float, float]:
+    """Limits so far out (9 standard deviations, if normal) that what lies beyond is a stray."""
+    low, high = quantiles(values, [0.1, 0.9])
+    reach = 3 * (high - low) or np.inf
+    return low - reach, high + reach
+
+
+def cell_edges(values: Floats) -> Floats:
+    """The upper ends of all quantile cells but the last. Ties stay together."""
+    present = values[~np.isnan(values)]
+    cells = int(np.clip(round(len(present) ** (1 / 3)), 3, _MAX_CELLS))
+    edges = np.unique(quantiles(present, np.arange(1, cells) / cells))
+    top = present.max()
+    if edges[-1] == top and present.min() < top:
+        edges = np.union1d(edges, present[present < top].max())
+    return edges[edges < top]
+
+
+def has_three_values(values: Floats) -> bool:
+    """With only two, the mean fixes every other moment."""
+    return bool(((values > np.nanmin(values)) & (values < np.nanmax(values))).any())
+
+
+def mean_out_of_range(name: str, values: Floats, mean: float) -> str:
+    low, high = np.nanmin(values), np.nanmax(values)
+    rounding = 1e-12 * max(abs(low), abs(high))
+    if low - rounding <= mean <= high + rounding:
+        return ""
+    return (
+        f"The target's mean of {name!r} is {mean:.6g}, "
+        f"outside the source's range of {low:.6g} to {high:.6g}."
+    )
+
+
+def unseen_levels(name: str, shares: dict[str, float]) -> tuple[str, bool]:
+    """`lacking` and `unsupported`, from the target's shares of levels that the source lacks."""
+    if not shares:
+        return "", False
+    named = ", ".join(map(repr, list(shares)[:5])) + (", ..." if len(shares) > 5 else "")
+    total = sum(shares.values())
+    message = f"{name!r} has levels that the source lacks in {total:.1%} of the target: {named}."
+    return message, total > _OFTEN_UNSEEN
+
+
+def level_groups(
+    codes: Ints, names: list[str], source: Sample, guided: bool
+) -> tuple[Ints, list[str]]:
+    """The moment that each level counts towards, and the moments' names."""
+    rows = np.bincount(codes + 1, source.counts, len(names) + 1)[1:]
+    rare = np.full(len(names), guided) & (rows < MIN_LEVEL_ROWS)
+    rare[np.argsort(-rows, kind="stable")[_MAX_GUIDED_LEVELS:]] = guided
+    if rare.sum() < 2:
+        return np.arange(len(names)), [f"share of {name}" for name in names]
+    kept = [f"share of {name}" for name, pooled in zip(names, rare, strict=True) if not pooled]
+    return np.where(rare, len(kept), np.cumsum(~rare) - 1), [*kept, "share of rare levels"]
+
+
+def recode(codes: Ints, new_codes: Ints) -> Ints:
+    """Keeps −1, the code of a missing value."""
+    return np.append(new_codes, -1)[codes]
