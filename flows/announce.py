@@ -49,7 +49,7 @@ def _notify(spec: Spec, subject: str, body: str) -> str | None:
         if not isinstance(block, NotificationBlock):
             raise TypeError("it is not a notification block")
         with block.raise_on_failure():
-            block.notify(body, subject=subject)
+            block.notify(body, subject=subject)  # type: ignore[unused-coroutine]  # sync here
     except Exception as error:
         problem = f"The notification {spec.notify!r} was not sent. {describe(error)}"
         get_run_logger().error("%s", problem)

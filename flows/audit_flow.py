@@ -116,4 +116,5 @@ def _workers(count: int | None, dask: str | None) -> Iterator[Workers]:
 
 def _as_task(name: str, step: Callable[[], T]) -> T:
     """Run a step here, as a named task. It takes no arguments, since Prefect would search them."""
-    return task(step, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)()
+    named = task(name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
+    return named(step)()

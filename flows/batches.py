@@ -1,6 +1,7 @@
 """Jobs packed into Prefect tasks. A task costs about 0.1 s, so each should work far longer."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -40,7 +41,7 @@ def make_batches(jobs: Sequence[Job], workers: int) -> list[Batch]:
     return [*batches, Batch(filling)] if filling else batches
 
 
-def _name_of_run(parameters: dict[str, Batch]) -> str:
+def _name_of_run(parameters: dict[str, Any]) -> str:
     return parameters["batch"].label[:200]
 
 

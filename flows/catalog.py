@@ -24,7 +24,7 @@ class Scanned:
 
     source: Source
     rows: SharedStudy
-    columns: dict[str, str]  # the kind of each usable column
+    columns: Mapping[str, str]  # the kind of each usable column
     available: list[str]  # every column of the source
     unusable: dict[str, str]  # why, for each other column that was asked for
     sizes: dict[str | None, int]

@@ -64,6 +64,9 @@ def init(
     outcome: Annotated[str | None, Parameter(help="The outcome column.")] = None,
     treatment: Annotated[str | None, Parameter(help="The treatment column.")] = None,
     table: Annotated[str | None, Parameter(help="The table of a DuckDB file.")] = None,
+    sheet: Annotated[str | None, Parameter(help="The sheet of a workbook.")] = None,
+    encoding: Annotated[str | None, Parameter(help="Such as cp1252.")] = None,
+    decimal: Annotated[str | None, Parameter(help="The decimal mark.")] = None,
 ) -> int:
     """Draft an audit.toml from a data file."""
     from flows.draft import draft_spec
@@ -71,7 +74,8 @@ def init(
     if spec.exists():
         say(f"{spec} exists already. Name another file with --spec.", stderr=True)
         return BAD_INPUT
-    text = draft_spec(data, spec.parent, outcome, treatment, table)
+    options = {"table": table, "sheet": sheet, "encoding": encoding, "decimal": decimal}
+    text = draft_spec(data, spec.parent, outcome, treatment, **options)
     spec.parent.mkdir(parents=True, exist_ok=True)
     spec.write_text(text, encoding="utf-8")
     say(f"{text}\nWrote {spec}. Edit it, then: svengine run {spec}")

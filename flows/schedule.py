@@ -16,7 +16,7 @@ from prefect.runtime import deployment
 from prefect.schedules import Cron
 from prefect.server.schemas.schedules import CronSchedule
 from prefect.settings import get_current_settings
-from prefect.states import Cancelled
+from prefect.states import Cancelled, State
 from tzlocal import get_localzone_name
 
 from flows.announce import slug_of
@@ -57,7 +57,7 @@ def cancel_overdue_runs(deployment_id: str | UUID) -> None:
             "tags": {"all_": ["auto-scheduled"]},
         }
     )
-    state = Cancelled(name="Skipped", message="Another run covered this one.")
+    state: State = Cancelled(name="Skipped", message="Another run covered this one.")
     with get_client(sync_client=True) as client:
         while runs := client.read_flow_runs(flow_run_filter=overdue):
             for run in runs:

@@ -92,9 +92,8 @@ def _name_of(row: Row) -> str:
 def _change(row: Row) -> str:
     if row["change"] == "verdict":
         return f"{row['verdict_before']} to {row['verdict']}"
-    return {"moved": "the estimate left its earlier interval", "new_failure": "fails now"}.get(
-        row["change"], row["change"]
-    )
+    wording = {"moved": "the estimate left its earlier interval", "new_failure": "fails now"}
+    return wording.get(row["change"]) or row["change"]
 
 
 def _listing(title: str, lines: list[str], count: int) -> list[str]:

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from flows.errors import SpecError
+from flows.spec.base import Table
 from flows.spec.references import reference_problems
-from flows.spec.tables import EstimandSpec, EstimatesSpec, Spec, StudySpec, Table, TransferSpec
+from flows.spec.tables import EstimandSpec, EstimatesSpec, Spec, StudySpec, TransferSpec
 
 _SECTIONS: dict[str, type[Table]] = {
     "studies": StudySpec,
@@ -100,11 +101,7 @@ def _explain(place: str, error: Mapping[str, Any]) -> str:
     # Pydantic adds the branch of a union to the location, which is no key of the user's.
     keys = [key for key in error["loc"] if isinstance(key, str) and not _is_branch(key)]
     where = f"{place}, {'.'.join(keys)}" if keys else place
-    if error["type"] == "missing":
-        return f"{where}: this key is required."
-    if error["type"] == "value_error":
-        return f"{where}: {error['ctx']['error']}"
-    return f"{where}: {error['msg'][0].lower()}{error['msg'][1:]}, not {error['input']!r}."
+    return f"{where}: {error['ctx']['error'] if error['type'] == 'value_error' else error['msg']}"
 
 
 def _is_branch(key: str) -> bool:

@@ -6,20 +6,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Discriminator,
     Field,
     PrivateAttr,
     Tag,
-    ValidationError,
     ValidationInfo,
     model_validator,
 )
 
+from flows.spec.base import Table
 from flows.spec.estimands import argument_names, build_estimand, check_arguments
-from svengine.errors import did_you_mean
 from warehouse.source import Source
 
 
@@ -35,40 +33,6 @@ Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[Name], BeforeValidator(_as_list)]
 SomeNames = Annotated[Names, Field(min_length=1)]
 DataPath = Annotated[Path, Field(strict=False), AfterValidator(_from_spec_folder)]
-
-
-class Table(BaseModel):
-    """A TOML table."""
-
-    model_config = ConfigDict(strict=True, allow_inf_nan=False)
-
-    @classmethod
-    def known_keys(cls, given: Mapping[str, Any]) -> list[str]:
-        return list(cls.model_fields)
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def unknown_keys(cls, given: Any, validate: Any) -> Any:
-        """Report unknown keys beside the other problems, not in place of them."""
-        if not isinstance(given, dict):
-            return validate(given)
-        known = cls.known_keys(given)
-        problems: list[Any] = [
-            {
-                "type": "value_error",
-                "loc": (key,),
-                "ctx": {"error": f"unknown key. {did_you_mean(key, known)}"},
-            }
-            for key in given
-            if key not in known
-        ]
-        try:
-            table = validate({key: value for key, value in given.items() if key in known})
-        except ValidationError as error:
-            problems += error.errors()
-        if problems:
-            raise ValidationError.from_exception_data(cls.__name__, problems)
-        return table
 
 
 class DataTable(Table):
@@ -120,7 +84,7 @@ def _shape_of(value: object) -> str:
 
 def _either(message: str) -> Discriminator:
     return Discriminator(
-        _shape_of, custom_error_type="literal_error", custom_error_context={"expected": message}
+        _shape_of, custom_error_type="shape", custom_error_message=f"Input should be {message}"
     )
 
 

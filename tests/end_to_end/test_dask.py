@@ -1,0 +1,73 @@
+import json
+from contextlib import ExitStack
+
+import pytest
+
+from tests.flows.helpers import (
+    SITES_SPEC,
+    add_own_flows_package,
+    last_counts,
+    results_of,
+    run,
+    started,
+    trial,
+    wait_for,
+    write_spec,
+)
+
+pytest.importorskip("prefect_dask")
+
+# Each worker stops at a gate in its first unit, so that one is sure to be killed mid-batch.
+GATED = """
+import os, pathlib, time
+
+def equations(theta, data):
+    folder = pathlib.Path(__file__).parent
+    while not (folder / "open").exists():
+        (folder / f"busy-{os.getpid()}").touch()
+        time.sleep(0.05)
+    return data[["y"]].to_numpy() - theta
+"""
+GATED_ESTIMAND = """
+[[estimands]]
+name = "level"
+kind = "custom"
+columns = ["y"]
+equations = "gated:equations"
+start = [0]
+curves = false
+"""
+LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path):
+    local, remote = tmp_path / "local", tmp_path / "remote"
+    for folder in (local, remote):
+        folder.mkdir()
+        (folder / "gated.py").write_text(GATED)
+        spec = SITES_SPEC.replace("curves = false", "") + GATED_ESTIMAND
+        write_spec(folder, spec, trial=trial(sites=30, rows=40))
+    (local / "open").touch()
+    run(local, "--workers", 1)
+
+    add_own_flows_package(remote)
+    file = remote / "scheduler.json"
+    with ExitStack() as stack:
+
+        def dask(role, *options):
+            arguments = (role, *LOOPBACK, "--scheduler-file", file, *options)
+            return stack.enter_context(started(remote, "dask", *arguments, log=f"{role}.log"))
+
+        dask("scheduler", "--port", 0)
+        address = json.loads(wait_for(lambda: file.exists() and file.read_text()))["address"]
+        workers = {p.pid: p for p in (dask("worker", "--no-nanny", "--nthreads", 1) for _ in "ab")}
+        process = stack.enter_context(
+            started(remote, "svengine", "run", "audit.toml", "--dask", address)
+        )
+        busy = wait_for(lambda: next(remote.glob("busy-*"), None) or process.poll())
+        assert process.poll() is None, (remote / "output.log").read_text()
+        workers[int(busy.name.removeprefix("busy-"))].kill()
+        (remote / "open").touch()
+        assert process.wait(180) == 0, (remote / "output.log").read_text()
+    assert last_counts(remote) == (62, 0, 0)
+    assert results_of(remote) == results_of(local)

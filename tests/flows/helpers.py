@@ -1,0 +1,181 @@
+"""Running svengine as a user does, against one Prefect server for the whole test process."""
+
+import atexit
+import io
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from textwrap import dedent
+
+import duckdb
+import numpy as np
+import pandas as pd
+import psutil
+
+from flows.cli import main
+from flows.processes import prepare_environment
+
+prepare_environment()
+PROGRAMS = Path(sys.executable).parent
+
+SITES_SPEC = """
+name = "trial"
+
+[[studies]]
+name = "trial"
+path = "trial.parquet"
+split_by = "site"
+
+[[estimands]]
+name = "effect"
+kind = "ols"
+formula = "y ~ treat + age"
+terms = ["treat"]
+curves = false
+"""
+
+
+@cache
+def shared_server():
+    """The API's address. The server stops when the tests end."""
+    from flows.server import own_server
+
+    stack = ExitStack()
+    atexit.register(stack.close)
+    home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    return stack.enter_context(own_server(home, scheduling=True)) + "/api"
+
+
+def on_shared_server():
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    return temporary_settings({PREFECT_API_URL: shared_server()})
+
+
+@dataclass
+class Result:
+    code: int
+    stdout: str
+    stderr: str
+
+
+def svengine(*arguments):
+    """Run a command in this process."""
+    stdout, stderr = io.StringIO(), io.StringIO()
+    with ExitStack() as stack:
+        if arguments[0] in ("run", "demo", "schedule"):
+            stack.enter_context(on_shared_server())
+        with redirect_stdout(stdout), redirect_stderr(stderr):
+            code = main([str(each) for each in arguments])
+    return Result(code, stdout.getvalue(), stderr.getvalue())
+
+
+def write_spec(folder, text, **tables):
+    """Write audit.toml, and a parquet file for each table."""
+    for name, table in tables.items():
+        table.to_parquet(folder / f"{name}.parquet", index=False)
+    (folder / "audit.toml").write_text(dedent(text), encoding="utf-8")
+    return folder / "audit.toml"
+
+
+def run(folder, *options, expect=0):
+    result = svengine("run", folder / "audit.toml", *options)
+    assert result.code == expect, result.stdout + result.stderr
+    return result
+
+
+def read(folder, sql):
+    path = folder / "svengine-out" / "warehouse.duckdb"
+    with duckdb.connect(path, read_only=True) as connection:
+        return connection.sql(sql).df()
+
+
+def last_counts(folder):
+    """Units computed, reused and failed."""
+    sql = "SELECT units_computed, units_reused, units_failed FROM runs ORDER BY run_id DESC"
+    return tuple(read(folder, sql).iloc[0])
+
+
+def results_of(folder):
+    """Every public result of the latest run, in a form that two runs can be compared in."""
+    views = ("rankings", "s_values", "shift_curves", "meta_analyses", "failures", "skipped")
+    return {
+        view: read(folder, f"SELECT * EXCLUDE run_id FROM {view} ORDER BY ALL").to_csv()
+        for view in views
+    }
+
+
+def trial(sites=3, rows=120, seed=0, effect=1.0):
+    rng = np.random.default_rng(seed)
+    size = sites * rows
+    table = pd.DataFrame(
+        {
+            "site": np.repeat(np.arange(1, sites + 1), rows),
+            "treat": rng.integers(2, size=size),
+            "age": rng.normal(40, 10, size).round(),
+            "sex": rng.choice(["f", "m"], size),
+        }
+    )
+    return table.assign(y=effect * table.treat + 0.02 * table.age + rng.normal(size=size))
+
+
+def environment(folder, own_server=False):
+    """For a child process: none of the developer's Prefect settings."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    kept["PREFECT_HOME"] = str(folder / "users-prefect-home")
+    return kept if own_server else kept | {"PREFECT_API_URL": shared_server()}
+
+
+def add_own_flows_package(folder):
+    (folder / "flows").mkdir()
+    (folder / "flows" / "__init__.py").write_text("raise SystemExit('the user\\'s own package')")
+
+
+@contextmanager
+def started(folder, program, *arguments, env=None, log="output.log"):
+    """An installed program running in `folder`. It and its children end with the block."""
+    with (folder / log).open("w") as output:
+        process = subprocess.Popen(
+            [PROGRAMS / program, *map(str, arguments)],
+            cwd=folder,
+            env=env or environment(folder),
+            stdout=output,
+            stderr=subprocess.STDOUT,
+        )
+    try:
+        yield process
+    finally:
+        for each in descendants(process):
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+        process.kill()
+        process.wait()
+
+
+def descendants(process):
+    if process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            return psutil.Process(process.pid).children(recursive=True)
+    return []
+
+
+def all_ended(processes):
+    def is_alive(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return not any(map(is_alive, processes))
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return value

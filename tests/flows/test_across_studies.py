@@ -1,0 +1,100 @@
+"""Pools and transfers in the flow."""
+
+import pandas as pd
+import pytest
+
+import svengine as sv
+from tests.flows.helpers import SITES_SPEC, read, run, trial, write_spec
+
+EFFECT = sv.OLS("y ~ treat + age", "treat")
+
+
+def test_a_split_study_is_never_pooled_with_its_own_parts(tmp_path):
+    more = """
+[[studies]]
+name = "other"
+path = "other.parquet"
+
+[[estimates]]
+estimand = "effect"
+path = "published.csv"
+rename = { se = "std_error" }
+"""
+    (tmp_path / "published.csv").write_text("study,estimate,se\nearly,0.4,0.2\nvague,0.9,\n")
+    write_spec(tmp_path, SITES_SPEC + more, trial=trial(), other=trial(seed=1))
+    run(tmp_path)
+    members = read(tmp_path, "FROM meta_studies").fillna({"parent": ""})
+    assert members.groupby("parent").study.agg(set).to_dict() == {
+        "": {"trial", "other", "early", "vague"},
+        "trial": {"trial/1", "trial/2", "trial/3"},
+    }
+    assert list(members.study[members.left_out.notna()]) == ["vague"]
+    wholes = read(tmp_path, "FROM rankings WHERE parent IS NULL")
+    expected = sv.meta_analysis([*wholes.estimate, 0.4], [*wholes.std_error, 0.2])
+    [pool] = read(tmp_path, "FROM meta_analyses WHERE parent IS NULL").itertuples()
+    assert (pool.k, pool.estimate) == (3, pytest.approx(expected.estimate))
+
+
+def test_attributes_of_parts_explain_their_effects(tmp_path):
+    rows = trial(sites=8, rows=200, effect=0).assign(size=lambda rows: rows.site * 1.0)
+    rows["y"] += 0.5 * rows["size"] * rows.treat
+    spec = SITES_SPEC.replace('split_by = "site"', 'split_by = "site"\npart_attributes = ["size"]')
+    write_spec(tmp_path, spec, trial=rows)
+    run(tmp_path)
+    slopes = read(tmp_path, "FROM meta_moderators").set_index("moderator").coefficient
+    assert slopes["size"] == pytest.approx(0.5, abs=0.07)
+
+    write_spec(tmp_path, spec.replace('["size"]', '["age"]'))
+    run(tmp_path, expect=1)
+    [failure] = read(tmp_path, "FROM failures").itertuples()
+    assert (failure.study, "'age'" in failure.reason) == ("pooled", True)
+    assert len(read(tmp_path, "FROM rankings")) == 9
+
+
+TARGETS = {
+    "part": 'target = "trial/2"\nmatch = "all"\nexport_weights = true',
+    "table": 'target = { path = "new.parquet" }\nmatch = ["age", "sex"]',
+    "figures": 'match = "all"\ntarget = { means.age = 43, shares.sex = {f=0.6, m=0.4}, n = 500 }',
+    "guided": 'target = { path = "new.parquet" }',
+    "risk": 'target = "trial/3"\nmethod = "risk"',
+    "outside": 'target = { means = { age = 400 } }\nmatch = "all"',
+    "vanished": 'target = "trial/9"',
+}
+
+
+def test_transfers_agree_with_python_fail_alone_and_are_reused(tmp_path):
+    rows = trial()
+    new = trial(sites=1, seed=2)[["age", "sex"]].assign(age=lambda rows: rows.age + 3)
+    tables = "".join(
+        f'[[transfers]]\nname = "{name}"\nestimand = "effect"\nsource = "trial/1"\n{target}\n'
+        for name, target in TARGETS.items()
+    )
+    write_spec(tmp_path, f'{SITES_SPEC}directions = ["age", "sex"]\n{tables}', trial=rows, new=new)
+    run(tmp_path, expect=1)
+
+    source, variables = rows[rows.site == 1], ["age", "sex"]
+    figures = {"age": 43, "sex": {"f": 0.6, "m": 0.4}}
+    expected = {
+        "part": sv.transfer(source, rows[rows.site == 2], EFFECT, variables),
+        "table": sv.transfer(source, new, EFFECT, variables),
+        "figures": sv.transfer(source, figures, EFFECT, "all", target_n=500),
+        "guided": sv.transfer(source, new, EFFECT, variables=variables),
+    }
+    stored = read(tmp_path, "FROM transfers").set_index("name")
+    for name, transfer in expected.items():
+        assert stored.estimate[name] == pytest.approx(transfer.estimate), name
+        assert stored.ci_low[name] == pytest.approx(transfer.ci_low), name
+        assert stored.pi_low[name] < stored.ci_low[name]
+    risk = sv.risk_transfer(source, rows[rows.site == 3], "y ~ treat + age")
+    assert stored.loss["risk"] == pytest.approx(risk.loss)
+    reasons = read(tmp_path, "FROM failures").set_index("study").reason
+    assert set(reasons.index) == {"transfer outside", "transfer vanished"}
+    assert "age" in reasons["transfer outside"]
+    [file] = (tmp_path / "svengine-out" / "weights").iterdir()
+    weights = pd.read_parquet(file).weight_transfer
+    assert list(weights) == pytest.approx(list(expected["part"].weights))
+
+    new.assign(age=new.age - 1).to_parquet(tmp_path / "new.parquet")
+    run(tmp_path, expect=1)
+    keys = read(tmp_path, "FROM transfers").set_index("name").key
+    assert {name for name in keys.index if keys[name] != stored.key[name]} == {"table", "guided"}

@@ -1,0 +1,109 @@
+"""Only what changed is computed, and what changed is told."""
+
+import os
+
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+
+from tests.flows.helpers import SITES_SPEC, last_counts, read, run, svengine, trial, write_spec
+
+
+@pytest.fixture
+def audited(tmp_path):
+    write_spec(tmp_path, SITES_SPEC, trial=trial())
+    run(tmp_path)
+    assert last_counts(tmp_path) == (4, 0, 0)
+    return tmp_path
+
+
+def test_an_unchanged_run_stores_nothing_again_unless_forced(audited):
+    write_spec(audited, SITES_SPEC, trial=trial().assign(sex="unused"))
+    run(audited, "--fail-on", "change")
+    assert last_counts(audited) == (0, 4, 0)
+    run(audited, "--force")
+    assert last_counts(audited) == (4, 0, 0)
+    assert len(read(audited, "FROM store.units")) == 4
+    assert len(read(audited, "FROM store.pools")) == 1
+    assert len(read(audited, "FROM history")) == 12
+
+
+def test_appending_to_one_site_recomputes_it_the_whole_and_the_pool(audited):
+    more = trial(sites=1, rows=30, seed=1).assign(site=2)
+    write_spec(audited, SITES_SPEC, trial=pd.concat([trial(), more]))
+    run(audited)
+    changed = read(audited, "SELECT study FROM history GROUP BY 1 HAVING count(DISTINCT key) > 1")
+    assert set(changed.study) == {"trial", "trial/2"}
+    assert last_counts(audited) == (2, 2, 0)
+    assert len(read(audited, "FROM store.pools")) == 2
+
+
+def test_a_setting_recomputes_and_a_name_does_not(audited):
+    write_spec(audited, SITES_SPEC.replace('"effect"', '"renamed"'))
+    run(audited)
+    assert last_counts(audited) == (0, 4, 0)
+    write_spec(audited, SITES_SPEC + "threshold = 0.1")
+    run(audited)
+    assert last_counts(audited) == (4, 0, 0)
+
+
+def test_a_file_rewritten_with_the_same_size_and_time_is_noticed(tmp_path):
+    write_spec(tmp_path, SITES_SPEC.replace("trial.parquet", "trial.csv"))
+    file, rows = tmp_path / "trial.csv", trial()
+    rows.to_csv(file, index=False)
+    before = file.stat()
+    run(tmp_path)
+    first = read(tmp_path, "SELECT estimate FROM rankings WHERE parent IS NULL").estimate[0]
+    rows.assign(treat=1 - rows.treat).to_csv(file, index=False)
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert file.stat().st_size == before.st_size
+
+    result = run(tmp_path, "--fail-on", "change", expect=3)
+    second = read(tmp_path, "SELECT estimate FROM rankings WHERE parent IS NULL").estimate[0]
+    assert second == pytest.approx(-first)
+    assert "Changed:" in result.stdout
+
+
+def test_a_new_baseline_at_one_site_recomputes_the_others(tmp_path):
+    spec = SITES_SPEC.replace("treat + age", "sex").replace('terms = ["treat"]', "")
+    rows = trial()
+    write_spec(tmp_path, spec, trial=rows)
+    run(tmp_path)
+    rows.loc[:20, "sex"] = "a"
+    write_spec(tmp_path, spec, trial=rows)
+    run(tmp_path)
+    # "m" against "f" must not pass for "m" against "a".
+    assert set(read(tmp_path, "FROM rankings").study) == {"trial", "trial/1"}
+    assert set(read(tmp_path, "FROM skipped").study) == {"trial/2", "trial/3"}
+
+
+def test_violated_trips_the_fragile_gate(tmp_path):
+    spec = SITES_SPEC.replace('split_by = "site"', "")
+    write_spec(tmp_path, spec + 'expect = "above"', trial=trial())
+    run(tmp_path, "--fail-on", "fragile")
+    write_spec(tmp_path, spec + 'expect = "below"')
+    assert "fragile or violated" in run(tmp_path, "--fail-on", "fragile", expect=3).stderr
+
+
+def test_weights_are_exported_only_when_asked_and_pruned_with_their_run(audited):
+    out = audited / "svengine-out"
+    assert not (out / "weights").exists()
+    assert not list(out.rglob("*.arrow"))
+    write_spec(audited, SITES_SPEC + 'export_weights = ["treat", "age", "y"]')
+    run(audited)
+    key = read(audited, "FROM rankings WHERE study = 'trial/1'").key[0]
+    file = out / "weights" / f"{key}.parquet"
+    rows = pd.read_parquet(file)
+    refit = smf.wls("y ~ treat + age", rows, weights=rows.weight_overall).fit()
+    assert refit.params["treat"] == pytest.approx(0, abs=1e-6)
+
+    file.unlink()
+    run(audited)
+    assert file.exists()
+    assert last_counts(audited) == (1, 3, 0)
+
+    write_spec(audited, SITES_SPEC)
+    run(audited)
+    assert svengine("prune", "--keep", 1, "--out", out).code == 0
+    assert list(read(audited, "FROM runs").run_id) == [4]
+    assert not file.exists()

@@ -1,0 +1,107 @@
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flows.spec import DataTable, SpecError, load_spec, parse_spec
+from tests.flows.helpers import SITES_SPEC
+from warehouse.source import Source
+
+FOLDER = Path("/audits")
+
+
+def problems(text):
+    with pytest.raises(SpecError) as caught:
+        parse_spec(text, FOLDER)
+    return str(caught.value)
+
+
+def test_paths_start_at_the_spec():
+    assert parse_spec(SITES_SPEC, FOLDER).studies[0].path == FOLDER / "trial.parquet"
+
+
+def test_every_reader_option_is_a_key():
+    assert {each.name for each in fields(Source)} == {*DataTable.model_fields, "name", "split_by"}
+
+
+def test_a_spec_saved_by_notepad_loads(tmp_path):
+    file = tmp_path / "audit.toml"
+    file.write_text(SITES_SPEC, encoding="utf-8-sig", newline="\r\n")
+    assert load_spec(file).name == "trial"
+
+
+def test_term_is_short_for_terms():
+    spec = parse_spec(SITES_SPEC.replace('terms = ["treat"]', 'term = "treat"'), FOLDER)
+    assert spec.estimands[0].terms == ["treat"]
+    assert spec.estimands[0].arguments == {"formula": "y ~ treat + age"}
+
+
+TRANSFER = '[[transfers]]\nestimand = "effect"\nsource = "trial/1"\n'
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("split_by", "splitby", "studies 'trial', splitby: unknown key. Did you mean 'split_by'?"),
+        ("formula", "formual", "Did you mean 'formula'?"),
+        ("[[estimands]]", "[[estimand]]", "Did you mean 'estimands'?"),
+        ("[[studies]]", "[studies]", "[[studies]], in double brackets"),
+        ('"ols"', '"olls"', "unknown kind 'olls'. Did you mean 'ols'?"),
+        ('"y ~ treat + age"', "3", "formula should be text"),
+        ('"y ~ treat + age"', '"y ~ __import__(1)"', "__import__"),
+        ('path = "trial.parquet"', "", "path: this key is required"),
+        ("curves = false", 'curves = "no"', "curves: input should be a valid boolean, not 'no'"),
+        ("curves = false", "threshold = nan", "finite"),
+        ("curves = false", 'bins = "level"', "'levels'"),
+        ("curves = false", "directions = [3]", "directions"),
+        ("curves = false", 'directions = [{ learnt = ["age"] }]', "Did you mean 'learned'?"),
+        ("curves = false", 'studies = ["trail"]', "no study 'trail'. Did you mean 'trial'?"),
+        ("curves = false", 'moderators = ["year"]', "no attribute 'year'"),
+        ("curves = false", "curves = ", "not valid TOML"),
+        (
+            "curves = false",
+            '[[studies]]\nname = "trial"\npath = "b.csv"',
+            "2 tables have this name",
+        ),
+        ("curves = false", '[[studies]]\nname = "trial/1"\npath = "b.csv"', "belong to its parts"),
+        ("curves = false", TRANSFER + 'target = "nowhere"', "no study 'nowhere'"),
+        ("curves = false", TRANSFER + "target = { mean = { age = 1 } }", "Did you mean 'means'?"),
+        ("curves = false", TRANSFER + 'target = "trial/2"\ngamma = 1', "does not take gamma"),
+        (
+            "curves = false",
+            TRANSFER + 'target = { means = { age = 1 } }\nmethod = "risk"',
+            "labelled target rows",
+        ),
+    ],
+)
+def test_a_mistake_is_named(old, new, expected):
+    assert expected in problems(SITES_SPEC.replace(old, new))
+
+
+def test_a_mean_must_state_its_threshold():
+    text = SITES_SPEC + '[[estimands]]\nname = "level"\nkind = "mean"\ncolumn = "y"\n'
+    assert "needs a threshold" in problems(text)
+    assert parse_spec(text + "threshold = 0", FOLDER).estimands[1].threshold == 0
+
+
+def test_one_mistake_hides_no_other():
+    text = SITES_SPEC.replace("split_by", "splitby").replace("curves", "curve")
+    assert len(problems(text + 'cutoff = 2\nstudies = ["x"]').splitlines()) == 4
+
+
+@given(
+    st.sampled_from(["terms", "directions", "bins", "studies", "kind", "term", "export_weights"]),
+    st.sampled_from(
+        ["1", "-1.5", "true", '""', "[]", "[[]]", "{}", "[{}]", "2020-01-01", '["a", 1]']
+    ),
+)
+def test_any_value_is_accepted_or_refused_as_a_spec_error(key, value):
+    lines = [line for line in SITES_SPEC.splitlines() if not line.startswith(key)]
+    try:
+        spec = parse_spec("\n".join([*lines, f"{key} = {value}"]), FOLDER)
+    except SpecError as error:
+        assert "estimands 'effect'" in str(error)
+    else:
+        assert spec.estimands[0].build().columns
