@@ -72,10 +72,11 @@ class LogScale:
         return [(self(10.0**power), format_number(10.0**power, 1)) for power in powers]
 
 
-def root_ticks(high: float, gap: float = 17) -> list[Tick]:
-    """Round values from 0 to `high` on a square-root axis from 0 to 100, at least `gap` apart."""
+def root_ticks(high: float) -> list[Tick]:
+    """Round values from 0 to `high` on a square-root axis, far enough apart for their labels."""
     ticks: list[Tick] = []
     top = math.floor(math.log10(high))
+    gap = 100 * (len(format_number(high / 10, 1)) + 2) / _LABEL_CHARACTERS
     for value in (digit * 10.0**power for power in range(top, top - 3, -1) for digit in (5, 2, 1)):
         position = round(100 * math.sqrt(value / high), 1)
         if gap <= position <= (ticks[-1][0] - gap if ticks else 100):

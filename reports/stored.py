@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from svengine.errors import ArgumentError, did_you_mean
+from svengine.results import OVERALL
 from warehouse.errors import WarehouseError
 from warehouse.sql import Connection
 
@@ -21,12 +22,15 @@ TREND_RUNS = 10
 _WANTED = "key IN (FROM wanted_keys)"
 
 # A unit's finding is its most dangerous direction among those that pass the noise test.
-_UNITS = """
+_UNITS = f"""
     WITH units AS MATERIALIZED (
         SELECT *, row_number() OVER () AS position FROM all_runs.rankings WHERE run_id = $1
     ), findings AS (
-        SELECT key, arg_max(along, (s_adjusted, -ordinal)) AS finding, max(s_adjusted) AS finding_s
-        FROM store.s_values WHERE significant AND key IN (SELECT key FROM units) GROUP BY key
+        SELECT key,
+            arg_max(along, (s_adjusted, -ordinal)) FILTER (significant) AS finding,
+            max(s_adjusted) FILTER (significant) AS finding_s,
+            list(along ORDER BY ordinal) FILTER (movable AND along <> '{OVERALL}') AS movable
+        FROM store.s_values WHERE key IN (SELECT key FROM units) GROUP BY key
     )
     SELECT * FROM units LEFT JOIN findings USING (key) ORDER BY position
 """
@@ -97,7 +101,7 @@ class StoredRun:
 
     @cached_property
     def units(self) -> list[Row]:
-        """The `rankings` view, with each unit's finding and its adjusted s."""
+        """The `rankings` view, with each unit's finding, its adjusted s, and what can move it."""
         return _rows(self._connection, _UNITS, [self.run.run_id])
 
     @cached_property

@@ -33,7 +33,8 @@ def format_to_precision(value: float | None, precision: float | None) -> str:
     """A value rounded where `precision`, such as its standard error, has its second digit."""
     if not (value and precision and math.isfinite(value) and 0 < precision < math.inf):
         return format_number(value)
-    digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(precision)) + 2
+    decimals = 1 - math.floor(math.log10(precision))
+    digits = math.floor(math.log10(abs(round(value, decimals) or value))) + 1 + decimals
     # One digit at least, so that an interval's end just short of zero keeps its sign.
     return format_number(value, min(max(digits, 1), 10))
 
@@ -85,7 +86,7 @@ def format_share(value: float | None) -> str:
     if 0.999 < value < 1 - 1e-12:
         return ">99.9%"
     near_an_end = 0 < value < 0.0995 or 0.99 < value <= 0.999
-    return f"{value:.1%}" if near_an_end else f"{value:.0%}"
+    return f"{value:.1%}".replace(".0%", "%") if near_an_end else f"{value:.0%}"
 
 
 def _format_named(name: object, value: object) -> str:
@@ -180,7 +181,9 @@ class ShiftCurve(pd.DataFrame):
         if "threshold" in self.attrs:
             ax.axhline(self.attrs["threshold"], color="grey", linestyle="--", label="threshold")
         ax.set(xlabel="size of the shift (KL, nats)", ylabel="estimate")
-        ax.legend()
+        # Given by name, since matplotlib would leave out a column that starts with "_".
+        named = [line for line in ax.lines if not line.get_label().startswith("_child")]
+        ax.legend(named, [line.get_label() for line in named])
         return ax
 
 

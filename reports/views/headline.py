@@ -5,7 +5,6 @@ from typing import NamedTuple
 from reports import words
 from reports.stored import Row
 from svengine.display import format_estimate, format_share
-from svengine.results import OVERALL
 
 _MOST_LEVELS_NAMED = 3
 _MOST_OF_THE_SHIFT = 0.8
@@ -33,19 +32,18 @@ class Group(NamedTuple):
         return self.after - self.before
 
 
-def headline(unit: Row, s_values: list[Row], cells: list[Row], ranges: list[Row]) -> str:
+def headline(unit: Row, cells: list[Row], ranges: list[Row]) -> str:
     """`cells` are those of the unit's finding. `ranges` are its shares in real studies."""
     subject = f"The {words.noun(unit.kind)}"
     threshold = words.exact(unit.threshold)
     estimate = format_estimate(unit.estimate, unit.estimate_low, unit.estimate_high)
     side = words.side(unit.estimate > unit.threshold, unit.threshold)
-    movable = [r.along for r in s_values if r.along != OVERALL and r.movable]
     match unit.verdict:
         case "fragile":
             crossing = words.crossing(unit.estimate, unit.threshold)
             return f"{subject} can {crossing} if {shift_in_words(unit.finding, cells, ranges)}."
         case "stable":
-            directions = words.listed(movable, "or")
+            directions = words.listed(unit.movable, "or")
             return f"{subject} stays {side} under any modest shift in {directions}."
         case "violated":
             return f"{subject}, {estimate}, is already on the wrong side of {threshold}."

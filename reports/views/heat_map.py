@@ -21,7 +21,7 @@ class Cell(NamedTuple):
 
 _NOISE = Cell("noise", "noise")
 _UNTESTED = Cell("noise", "untested")
-_FIXED = Cell("noise", "no effect")
+_NO_FLIP = Cell("noise", "no flip")
 
 
 @dataclass(frozen=True)
@@ -90,10 +90,10 @@ def _unit_row(unit: Row, s_values: list[Row], links: Links) -> HeatRow:
 
 
 def _unit_cell(result: Row, cutoff: float | None) -> Cell:
-    if not result.movable:
-        return _FIXED
+    if result.movable and not result.testable:
+        return _UNTESTED
     if not result.significant:
-        return _NOISE if result.testable else _UNTESTED
+        return _NOISE if result.status == "solved" else _NO_FLIP
     past_cutoff = (result.s_adjusted or 0) >= (cutoff or 0)
     return Cell("hot" if past_cutoff else "warm", format_s(result.s_adjusted))
 

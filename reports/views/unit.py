@@ -39,7 +39,7 @@ def unit_page(unit: Row, details: UnitDetails, ranges: list[Row]) -> dict[str, A
     return {
         "unit": unit,
         "noun": words.noun(unit.kind),
-        "headline": headline(unit, s_values, cells[unit.finding], ranges),
+        "headline": headline(unit, cells[unit.finding], ranges),
         "overall": overall,
         "directions": directions,
         "s_scale": _S_SCALE,

@@ -1,0 +1,55 @@
+import math
+from itertools import pairwise
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from reports.charts import forest_scale
+from reports.scales import LogScale, Scale, root_ticks
+
+quick = settings(derandomize=True, max_examples=150, deadline=None)
+sizes = st.floats(1e-30, 1e30)
+
+
+def number(label):
+    return float(label.replace("−", "-").replace(",", ""))
+
+
+@quick
+@given(st.lists(sizes | sizes.map(lambda size: -size) | st.just(0.0), min_size=1, max_size=4))
+@example([1e6, 1e6 + 0.01])
+@example([0.1 + 0.2, 0.3])
+def test_a_scale_shows_every_value_and_its_labels_are_true(values):
+    scale = Scale.around([*values, None, math.inf, math.nan])
+    assert all(0 < scale(value) < 100 for value in values)
+    ticks = scale.ticks()
+    assert 2 <= len({label for _, label in ticks}) == len(ticks) <= 6
+    for position, label in ticks:
+        assert scale(number(label)) == pytest.approx(position, abs=0.11)
+
+
+@quick
+@given(st.lists(sizes, max_size=4))
+def test_a_log_scale_keeps_the_order(values):
+    scale = LogScale.around([*values, 0.0, math.inf])
+    positions = [scale(value) for value in sorted([0.0, *values])]
+    assert positions == sorted(positions)
+    assert all(scale(number(label)) == position for position, label in scale.ticks())
+
+
+@quick
+@given(sizes)
+def test_root_ticks_are_true_and_apart(high):
+    ticks = root_ticks(high)
+    assert len(ticks) >= 2
+    assert all(later[0] - earlier[0] >= 10 for earlier, later in pairwise(ticks))
+    for position, label in ticks:
+        assert 100 * math.sqrt(number(label) / high) == pytest.approx(position, abs=0.06)
+
+
+def test_one_wild_study_does_not_squeeze_the_forest():
+    estimates = [0.8, 0.9, 1.0, 1.1, 1.2, 400.0]
+    ends = [estimate + margin for estimate in estimates for margin in (-0.3, 0.3)]
+    scale = forest_scale(estimates, ends, shown=[0.0, 1.0])
+    assert scale.low < 0 and 1.5 < scale.high < 2

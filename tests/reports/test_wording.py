@@ -1,0 +1,94 @@
+from types import SimpleNamespace
+
+import pytest
+
+from reports.views.headline import shift_in_words
+from tests.reports.helpers import Run, linked, read
+
+
+@pytest.mark.parametrize(
+    ("study", "sentence"),
+    [
+        (
+            "sites ·",
+            "The effect can turn negative if the share of rows with age above 55 rises from 12% "
+            "to 41%; among your studies it runs from 8% to 19%.",
+        ),
+        ("fragile", "rises from 12% to 41%."),
+        ("stable", "The effect stays positive under any modest shift in age, sex or region."),
+        ("violated", "is already on the wrong side of 0."),
+        ("not_significant", "cannot be told apart from 0."),
+        ("no_directions", "no audited variable could put that to the test."),
+        ("undetermined", "cannot tell whether the effect would hold in another population."),
+    ],
+)
+def test_each_verdict_has_its_sentence(index, study, sentence):
+    assert read(linked(index, "#ranking", study)).select_one(".headline").text.endswith(sentence)
+
+
+def test_noise_is_never_the_finding(index):
+    """In the made-up results, sex has the highest s of all but fails the noise test."""
+    overview, page = read(index), read(linked(index, "#ranking", "fragile study"))
+    assert "sex" not in overview.select_one("#attention").text
+    assert "sex" not in page.select_one(".lead").text
+    assert [row.th.text for row in page.select("#directions tbody tr:not(.quiet)")] == ["age"]
+    rows = {row.a.text: row.text for row in overview.select("#ranking tbody tr")}
+    assert "age (no finding)" in rows["undetermined study · x"]
+    assert "along age, sex and region" in rows["stable study · x"]
+    lead = read(linked(index, "#across", "4 parts")).select_one(".lead").text
+    assert "a shift in age 2.4 times as large as any among your 4 studies" in lead
+    assert "sex" not in lead
+
+
+def test_attention_comes_before_the_ranking(index):
+    page = read(index)
+    sections = [section["id"] for section in page.select("section")]
+    assert sections[:4] == ["attention", "changes", "failures", "ranking"]
+    assert "The outcome is constant" in page.select_one("#failures").text
+    assert "There are too few rows" in page.select_one("#skipped").text
+
+
+def test_thresholds_and_unreachable_flips_are_said_in_words(tmp_path):
+    run = Run()
+    run.unit("loss", kind="risk", estimate=0.2, threshold=0.25)
+    tables = run.unit("fixed", verdict="stable", s=0.0, kl=float("inf"))
+    tables["s_values"][0] |= {"status": "unreachable", "s": 0.0, "kl": float("inf"), "ess": None}
+    index = run.report(tmp_path)
+    assert "The risk can rise above 0.25 if" in read(linked(index, "#ranking", "loss")).text
+    assert "unreachable" in read(index).select("#ranking tbody tr")[1].text
+    assert "no reweighting flips it" in read(linked(index, "#ranking", "fixed")).text
+
+
+def cells(*rows):
+    names = ("cell", "low", "high", "share", "shifted_share")
+    return [SimpleNamespace(**dict(zip(names, row, strict=True))) for row in rows]
+
+
+def levels(**shares):
+    return cells(*[(name, None, None, *pair) for name, pair in shares.items()])
+
+
+@pytest.mark.parametrize(
+    ("shift", "words"),
+    [
+        (levels(f=(0.5, 0.2), m=(0.5, 0.8)), "v = m rises from 50% to 80%"),
+        (levels(a=(0.2, 0.4), b=(0.2, 0.4), c=(0.6, 0.2)), "v = c falls from 60% to 20%"),
+        (levels(f=(0.5, 0.499), m=(0.5, 0.501)), "v = m rises from 50.00% to 50.10%"),
+        (cells(("0", 0, 0, 0.7, 0.4), ("1", 1, 1, 0.3, 0.6)), "v = 1 rises from 30% to 60%"),
+        (
+            cells(("", 1950, 1985, 0.3, 0.6), ("", 1986, 1999, 0.7, 0.4)),
+            "v up to 1985 rises from 30% to 60%",
+        ),
+        (
+            cells(("", 1, 2, 0.3, 0.45), ("", 3, 4, 0.4, 0.1), ("", 5, 6, 0.3, 0.45)),
+            "v from 3 to 4 falls from 40% to 10%",
+        ),
+    ],
+)
+def test_a_shift_is_summed_up_by_one_share(shift, words):
+    assert shift_in_words("v", shift, []) == f"the share of rows with {words}"
+
+
+def test_a_scattered_shift_does_not_claim_that_one_share_is_enough():
+    shift = levels(**{f"level{i}": (0.05, 0.09 if i % 2 else 0.01) for i in range(20)})
+    assert "among other changes" in shift_in_words("school", shift, [])
