@@ -37,6 +37,7 @@ def _environment() -> Environment:
         share=display.format_share,
         exact=words.exact,
         whole=words.whole,
+        weight=words.weight,
         percent=words.percent,
         counted=words.counted,
         listed=words.listed,

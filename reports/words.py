@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from svengine.display import MISSING, format_share
+from svengine.display import MISSING, format_number, format_share
 
 # In the order in which they need attention.
 VERDICT_MEANINGS = {
@@ -50,6 +50,11 @@ def whole(value: float | None) -> str:
 def percent(value: float | None) -> str:
     """A value that is stored as a percentage."""
     return format_share(None if value is None else value / 100)
+
+
+def weight(share: float | None) -> str:
+    """One of many small shares, as a percentage."""
+    return MISSING if share is None else f"{format_number(100 * share, 2)}%"
 
 
 def counted(count: int | None, singular: str, plural: str = "") -> str:

@@ -9,7 +9,7 @@ from reports.stored import Row
 from reports.views.links import Links
 from svengine.display import format_estimate, format_interval, format_number
 
-MANY_STUDIES = 40  # from here on, one chart of them all comes before the forest plot
+MANY_STUDIES = 40  # from here on, one chart of them all opens the page
 MAX_LEFT_OUT_IN_TURN = 20
 
 METHODS = {"naive": "No reweighting", "guided": "Guided matching", "all": "Matching everything"}

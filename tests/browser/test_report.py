@@ -110,6 +110,8 @@ def test_five_thousand_units(visit, tmp_path):
     index = run.report(tmp_path)
     assert index.stat().st_size < 3_000_000
 
+    assert visit(index, java_script_enabled=False).locator("#ranking tr").last.is_visible()
+
     page = visit(index)
     assert page.locator("output").inner_text() == "Showing 200 of 5,000"
     page.get_by_label("Search").fill("site-499")
