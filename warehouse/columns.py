@@ -60,7 +60,7 @@ def for_pandas(array: pa.Array, levels: Sequence[Any] | None = None) -> Any:
         covering = _covering(levels, levels_of(array))
         return pd.Categorical.from_codes(codes_of(array, covering), covering)
     if array.null_count and _has_long_integers(array):
-        return pd.array(array, dtype="Int64")  # as floats, distinct identifiers would merge
+        return pd.Int64Dtype().__from_arrow__(array)  # as floats, identifiers would merge
     return array.to_numpy(zero_copy_only=False)
 
 

@@ -100,7 +100,7 @@ def _problem_with(source: Source, name: str, kind: Kind, array: pa.Array) -> str
             "Make one of those from it with `derive`."
         )
     declared = {*source.derive, *(source.rename.get(each, each) for each in source.text)}
-    if is_text(array) and name not in declared and (word := stray_word_in(array.dictionary)):
+    if is_text(array) and name not in declared and (word := stray_word_in(array)) is not None:
         return (
             f"{source.path}: column {name!r} is stored as text, but holds numbers apart from "
             f"{word!r}. Make numbers of it with `derive` and TRY_CAST(... AS DOUBLE), or list it "

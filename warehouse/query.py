@@ -25,11 +25,6 @@ def query(path: Path, sql: str) -> pa.Table:
             raise WarehouseError(brief(error)) from error
 
 
-def public_views(path: Path) -> list[str]:
-    with open_warehouse(path) as connection:
-        return view_names(connection)
-
-
 def view_names(connection: Connection) -> list[str]:
     """The public views: those with a twin over all runs, which users' own views lack."""
     names = connection.execute(

@@ -24,6 +24,10 @@ __all__ = ["Source", "inspect", "open_source"]
 
 _LASTING = {errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, None}
 _FRESH_SECONDS = 5
+# 0 / 0 is then NULL. As NaN it would pass every test of the form `a / b > c`.
+_NO_NAN_FROM_ARITHMETIC = """
+    SET ieee_floating_point_ops = false; SET error_on_division_by_zero = false
+"""
 _ROW = "svengine row number"
 
 
@@ -81,6 +85,7 @@ def open_source(source: Source, used: Collection[str] | None = None) -> Iterator
         files = find_files(source)
         private = files.format == "DuckDB" or _reorders(source)
         with connect() if private else borrow() as connection:
+            connection.execute(_NO_NAN_FROM_ARITHMETIC)
             opened = _renamed(connection, source, _scan(connection, source, files, used))
             for name, expression in source.derive.items():
                 _derive(opened, name, expression)

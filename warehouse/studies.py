@@ -33,7 +33,7 @@ class Study:
     source: Source
     arrays: dict[str, pa.Array] = field(repr=False)
     size: int
-    kinds: dict[str, Kind] = field(repr=False)  # of all the source's columns, loaded or not
+    available: dict[str, Kind] = field(repr=False)  # all the source's columns, loaded or not
     problems: dict[str, str] = field(repr=False)
 
     def __post_init__(self) -> None:
@@ -43,11 +43,7 @@ class Study:
 
     @property
     def columns(self) -> dict[str, Kind]:
-        return {name: self.kinds[name] for name in self.arrays}
-
-    @property
-    def available(self) -> dict[str, Kind]:
-        return self.kinds
+        return {name: self.available[name] for name in self.arrays}
 
     @property
     def parts(self) -> list[str]:
@@ -63,8 +59,8 @@ class Study:
     def require(self, columns: Iterable[str]) -> None:
         """Raise unless every one of these columns exists and can be used."""
         for name in columns:
-            if name not in self.kinds:
-                raise no_such_column(self.source, name, self.kinds)
+            if name not in self.available:
+                raise no_such_column(self.source, name, self.available)
             if name in self.problems:
                 raise SourceError(self.problems[name])
 
@@ -86,7 +82,7 @@ class Study:
     ) -> pd.DataFrame:
         """The rows in file order. Columns that the source lacks are left out."""
         names = [
-            name for name in (self.arrays if columns is None else columns) if name in self.kinds
+            name for name in (self.arrays if columns is None else columns) if name in self.available
         ]
         self.require(names)
         rows = None if part is None else pa.array(self._rows[part])
@@ -119,7 +115,7 @@ class Study:
         expected = "" if file else self.fingerprint(columns)
         identity = uuid4().hex
         return SharedStudy(
-            identity, self.source, columns, self.size, self.kinds, self.problems, file, expected
+            identity, self.source, columns, self.size, self.available, self.problems, file, expected
         )
 
     def _digest(self, name: str, part: str | None) -> bytes:
@@ -139,7 +135,7 @@ class SharedStudy:
     source: Source = field(compare=False)
     columns: tuple[str, ...] = field(compare=False)
     size: int = field(compare=False)
-    kinds: dict[str, Kind] = field(compare=False, repr=False)
+    available: dict[str, Kind] = field(compare=False, repr=False)
     problems: dict[str, str] = field(compare=False, repr=False)
     file: Path | None = field(compare=False)
     fingerprint: str = field(compare=False)
@@ -184,12 +180,12 @@ def gather_levels(each_study: Iterable[Levels]) -> dict[str, list[Any]]:
 _opening = Lock()  # so that a worker's threads do not each read the same source
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=2)  # a transfer needs two at once
 def _open_shared(shared: SharedStudy) -> Study:
     if shared.file is not None:
         table = pa.ipc.open_file(pa.memory_map(str(shared.file))).read_all()
         arrays = {name: table[name].chunk(0) for name in shared.columns}
-        return Study(shared.source, arrays, shared.size, shared.kinds, shared.problems)
+        return Study(shared.source, arrays, shared.size, shared.available, shared.problems)
     study = load_study(shared.source, shared.columns)
     if study.fingerprint(shared.columns) != shared.fingerprint:
         raise SourceError(

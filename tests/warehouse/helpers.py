@@ -1,7 +1,13 @@
 from datetime import UTC, datetime
 
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from warehouse.query import query
+from warehouse.sources import Source, inspect
 from warehouse.store import store_run
+from warehouse.studies import load_study
 
 WHEN = datetime(2026, 3, 1, 2, 30, tzinfo=UTC)
 HOSTILE = ["a'b\"; DROP TABLE runs;--", "../x", "<script>", "=1+1"]
@@ -36,3 +42,19 @@ def store(path, keys, results, audit="a", failures=(), **lists):
 
 def rows(path, sql):
     return [tuple(row.values()) for row in query(path, sql).to_pylist()]
+
+
+def load(path, columns=None, **options):
+    source = Source("study", path, **options)
+    return load_study(source, inspect(source) if columns is None else columns)
+
+
+def values(frame):
+    """A frame as plain lists, with None where a value is missing."""
+    return {name: [None if pd.isna(v) else v for v in frame[name]] for name in frame}
+
+
+def parquet(path, **columns):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(columns), path)
+    return path

@@ -30,6 +30,8 @@ def read_delimited(path: Path, source: Source, is_used: Callable[[str], bool]) -
         raise SourceError(f'{path}: `delimiter` must be one character, such as ";" or "\\t".')
     text = _decode(path, source.encoding)
     start = text[:_HEAD_CHARACTERS]
+    if start[:20].count("\0") > 3:
+        raise SourceError(f'{path} is not plain text. If it is UTF-16, set `encoding` to "utf-16".')
     try:
         delimiter = source.delimiter or max(_DELIMITERS, key=lambda each: _fit(start, each))
         head = _head(start, delimiter)

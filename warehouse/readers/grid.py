@@ -43,11 +43,8 @@ def find_header(head: list[list[str]], path: Path, header_row: int | None) -> in
     if not rows:
         raise SourceError(f"{path} is empty.")
     width = sorted(map(len, rows.values()))[len(rows) // 2]
-    full = [
-        index
-        for index, filled in rows.items()
-        if len(filled) > width / 2 and not re.match(r"#\s+\w+\s+\w|.*:$", filled[0])
-    ] or list(rows)
+    full = [index for index, filled in rows.items() if _may_be_header(head[index], filled, width)]
+    full = full or list(rows)
     header = full[0]
     for below in full[1:]:  # a row of group headings, or "Exported on,Monday", is not it yet
         leaves_gaps = len(rows[below]) > len(rows[header]) + (not head[header][0].strip())
@@ -60,6 +57,12 @@ def find_header(head: list[list[str]], path: Path, header_row: int | None) -> in
             "header, or set `header_row` or `delimiter`."
         )
     return header
+
+
+def _may_be_header(row: list[str], filled: list[str], width: int) -> bool:
+    is_remark = re.match(r"#\s+\w+\s+\w|.*:$", filled[0])
+    names_all_but_the_index = not row[0].strip() and len(row) == width == len(filled) + 1
+    return not is_remark and (len(filled) > width / 2 or names_all_but_the_index)
 
 
 def read_grid(grid: Grid, source: Source, is_used: Callable[[str], bool]) -> Loaded:
@@ -109,6 +112,8 @@ def _data_rows(names: list[str], cells: list[pa.Array]) -> np.ndarray:
         if header_again.any():
             header_again &= pc.equal(column, name).to_numpy(zero_copy_only=False)
     keep &= ~header_again
+    for index in np.flatnonzero(keep)[:1]:  # a rule under the header
+        keep[index] = any(column[index].as_py().strip("-=–—") for column in cells)
     for index in np.flatnonzero(keep)[:-HEAD_ROWS:-1]:
         if not _is_footer(cells, index):
             break

@@ -14,13 +14,21 @@ from warehouse.source import Files, Source
 from warehouse.sql import Connection
 
 _READERS = {"CSV": read_delimited, "Excel": read_excel, "Stata": read_stata, "SPSS": read_spss}
+_UNPACKED = {
+    ".gz": 3,
+    ".zsav": 3,
+    ".xlsx": 10,
+    ".xlsm": 10,
+    ".xlsb": 10,
+    ".ods": 10,
+}  # times larger
 
 
 def scan_loaded(
     connection: Connection, source: Source, files: Files, is_used: Callable[[str], bool]
 ) -> Scan:
     """Stack the files, matching their columns by name."""
-    size = sum(path.stat().st_size for path in files.paths)
+    size = sum(path.stat().st_size * _UNPACKED.get(path.suffix.lower(), 1) for path in files.paths)
     require_room(source.path, size, room_for_columns(), "Convert it to parquet.")
     loaded = {path: _READERS[files.format](path, source, is_used) for path in files.paths}
     problems = {
@@ -40,7 +48,7 @@ def _stacked(name: str, loaded: dict[Path, Loaded], problems: dict[str, str]) ->
         for path, each in loaded.items()
     }
     try:
-        column = pa.concat_tables(pieces.values(), promote_options="permissive")["value"]
+        return pa.concat_tables(pieces.values(), promote_options="permissive")["value"]
     except (pa.ArrowTypeError, pa.ArrowInvalid):
         by_type = {piece["value"].type: path for path, piece in pieces.items()}
         found = ", ".join(
@@ -54,4 +62,3 @@ def _stacked(name: str, loaded: dict[Path, Loaded], problems: dict[str, str]) ->
         return pa.concat_tables(
             piece.cast(pa.schema({"value": pa.string()})) for piece in pieces.values()
         )["value"]
-    return column

@@ -29,11 +29,19 @@ _TABLES = """
 def scan_parquet(files: Files) -> Scan:
     paths = ", ".join(literal(glob.escape(str(path))) for path in files.paths)
     hive = any("=" in str(path.parent.relative_to(files.root)) for path in files.paths)
-    # Without union_by_name, later files are cast to the first one's types: 1.6 becomes 2.
-    return Scan(
-        f"read_parquet([{paths}], union_by_name = true, hive_partitioning = {hive})",
-        pyarrow.parquet.read_schema(files.paths[0]).names,
-    )
+    names = pyarrow.parquet.read_schema(files.paths[0]).names
+    for key in (part.split("=")[0] for part in files.root.parts if hive and "=" in part):
+        if key in names:  # DuckDB would put the folder's value in every row
+            raise SourceError(
+                f"{files.root} lies in a folder named like a partition of {key!r}, which is also "
+                "a column of its files. Rename that folder, or start the path above it."
+            )
+    options = [
+        f"hive_partitioning = {hive}",
+        "union_by_name = true",  # or later files are cast to the first's types, and 1.6 becomes 2
+        "can_have_nan = true",  # or tests for NaN are optimised away
+    ]
+    return Scan(f"read_parquet([{paths}], {', '.join(options)})", names)
 
 
 def read_small_parquet(

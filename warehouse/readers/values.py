@@ -14,7 +14,10 @@ _MISSING_NUMBER = (".", "-", "–", "—", "None", "na", "n.a.", "N.A.", "NAN", 
 _SPACES = " '’\u00a0\u202f\u2009"  # as in 1 234 and 1'234
 _NUMERIC_LOOK = rf"^[(<>~≤≥]?[-+−–$€£¥ ]*[.,]?\d[\d.,{_SPACES}]*([eE][-+]?\d+)?[ %$€£¥)-]*$"
 _AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}%s\d{3}$"  # with a mark that may be decimal or group thousands
-_LOCAL_DATE = r"^(\d{1,2}[-/.]\d{1,2}[-/.](\d{2}|\d{4})|\d{4}[-/.]\d{1,2}[-/.]\d{1,2})($|[ T])"
+_DATE_LOOK = (
+    r"^(\d{1,2}[-/.]\d{1,2}[-/.](\d{2}|\d{4})|\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
+    r"|\d{1,2}[- ]?\pL{3,9}[- ]?\d{4}|\pL{3,9} \d{1,2}, \d{4})($|[ T])"
+)
 _CODE = r"^(0\d+|\d{19,})$"  # postcodes and identifiers, which arithmetic would spoil
 
 
@@ -46,7 +49,7 @@ def parse_column(text: pa.Array, notation: Notation, keep_text: bool = False) ->
         if values.null_count < len(values) and (parsed := parse(values, notation)) is not None:
             return parsed
     _check_na_is_missing(text, words)
-    return pc.utf8_normalize(words, "NFC")
+    return pc.utf8_normalize(pc.replace_substring(words, "\u00a0", " "), "NFC")
 
 
 def is_number(cell: str) -> bool:
@@ -61,12 +64,17 @@ def decimal_mark_in(columns: list[pa.Array]) -> str | None:
     return None if lead == 0 else "." if lead > 0 else ","
 
 
-def stray_word_in(levels: pa.Array) -> str | None:
-    """Among the levels of stored text, a word that alone keeps many numbers from being numbers."""
-    if len(levels) < 20:
+def stray_word_in(column: pa.DictionaryArray) -> str | None:
+    """In a column stored as text, a word that is all that keeps it from being numbers."""
+    levels = column.dictionary
+    is_word = pc.invert(_matches(levels, _number(".")))
+    words = levels.filter(is_word)
+    numbers = len(levels) - len(words)
+    if not 1 <= len(words) <= 3 or numbers < 3:
         return None
-    words = levels.filter(pc.invert(_matches(levels, _number("."))))
-    return words[0].as_py() or " " if 1 <= len(words) <= 3 else None
+    # "1", "2", "3", "4+" are levels of a category, unless the word is rare.
+    is_rare = _count(is_word.take(column.indices)) <= len(column) / 50
+    return words[0].as_py() if numbers >= 20 or is_rare else None
 
 
 def _as_numbers(values: pa.Array, notation: Notation) -> pa.Array | None:
@@ -75,7 +83,7 @@ def _as_numbers(values: pa.Array, notation: Notation) -> pa.Array | None:
             return None
         if notation.decimal or not notation.point_may_group or pa.types.is_integer(plain.type):
             return plain
-    if not _is_mostly(values, _NUMERIC_LOOK) or _is_mostly(values, _LOCAL_DATE):
+    if not _is_mostly(values, _NUMERIC_LOOK) or _is_mostly(values, _DATE_LOOK):
         return None
     if _has_codes(values) and _count(_matches(values, r"^\d+$")) == len(values) - values.null_count:
         return None
@@ -91,7 +99,7 @@ def _as_numbers(values: pa.Array, notation: Notation) -> pa.Array | None:
     _refuse(
         pc.invert(_matches(values, _number(decimal))),
         f"is not a plain number with the decimal mark {decimal!r}, in a column of numbers. Correct "
-        "it, list it under `missing`, or list the column under `text` if it is a category.",
+        "it, set `decimal`, list it under `missing`, or list a category's column under `text`.",
     )
     digits = pc.replace_substring_regex(values, f"[{_grouping(decimal)}]|^\\+", "")
     return _cast(pc.replace_substring(digits, ",", "."))
@@ -110,7 +118,7 @@ def _as_booleans(values: pa.Array, notation: Notation) -> pa.Array | None:
 
 
 def _as_dates(values: pa.Array, notation: Notation) -> pa.Array | None:
-    if not _is_mostly(values, _LOCAL_DATE):
+    if not _is_mostly(values, _DATE_LOOK):
         return None
     for type in (pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
         with suppress(pa.ArrowInvalid):
