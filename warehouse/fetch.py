@@ -14,7 +14,7 @@ from warehouse.readers.values import stray_word_in
 from warehouse.source import Kind, Source
 from warehouse.sources import Column, OpenSource, open_source
 
-_BATCH_ROWS = 250_000
+_BATCH_ROWS = 65_536
 _REMEDY = "Narrow it with `where`, use fewer columns, or divide it into several studies."
 
 
@@ -66,13 +66,21 @@ def _collect(
     for batch in batches:
         size += batch.num_rows
         for name, array in zip(names, batch.columns, strict=False):
-            chunks[name].append(pc.dictionary_encode(array) if kinds[name] == "text" else array)
+            # A copy, or the whole batch would live until its last column has been packed.
+            is_word = kinds[name] == "text"
+            chunks[name].append(
+                pc.dictionary_encode(array) if is_word else pa.concat_arrays([array])
+            )
             nbytes += chunks[name][-1].nbytes
         require_room(source.path, nbytes, room, _REMEDY)
     if size == 0:
         reason = f"no row meets `where`: {source.where}" if source.where else "it has no rows."
         raise SourceError(f"{source.path}: {reason}")
-    arrays = {name: packed(pa.chunked_array(chunks.pop(name))) for name in names}
+    arrays = {}
+    for name in names:
+        arrays[name] = packed(pa.chunked_array(chunks.pop(name)))
+        if size > _BATCH_ROWS:
+            pa.default_memory_pool().release_unused()
     problems = {
         name: problem
         for name, array in arrays.items()

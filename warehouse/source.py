@@ -72,6 +72,10 @@ class Files:
     paths: list[Path]
     root: Path  # the folder in which the search began
 
+    @property
+    def nbytes(self) -> int:
+        return sum(path.stat().st_size for path in self.paths)
+
 
 def find_files(source: Source) -> Files:
     """The files of a source in a fixed order, all of one format that suits its options."""

@@ -24,6 +24,7 @@ __all__ = ["Source", "inspect", "open_source"]
 
 _LASTING = {errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, None}
 _FRESH_SECONDS = 5
+_SMALL_BYTES = 5_000_000
 # 0 / 0 is then NULL. As NaN it would pass every test of the form `a / b > c`.
 _NO_NAN_FROM_ARITHMETIC = """
     SET ieee_floating_point_ops = false; SET error_on_division_by_zero = false
@@ -83,7 +84,8 @@ def open_source(source: Source, used: Collection[str] | None = None) -> Iterator
     files = None
     try:
         files = find_files(source)
-        private = files.format == "DuckDB" or _reorders(source)
+        # A large scan's memory is given back only when its database closes.
+        private = files.format == "DuckDB" or _reorders(source) or files.nbytes > _SMALL_BYTES
         with connect() if private else borrow() as connection:
             connection.execute(_NO_NAN_FROM_ARITHMETIC)
             opened = _renamed(connection, source, _scan(connection, source, files, used))

@@ -49,10 +49,6 @@ class Study:
     def parts(self) -> list[str]:
         return list(self._rows)
 
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays.values())
-
     def rows(self, part: str | None = None) -> int:
         return self.size if part is None else len(self._rows[part])
 

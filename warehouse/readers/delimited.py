@@ -22,7 +22,7 @@ from warehouse.source import Source
 # A comma comes last, since commas in the other kinds of file are often decimal marks.
 _DELIMITERS = "\t;|,"
 _HEAD_CHARACTERS = 4_000_000
-_BLOCK_BYTES = 1 << 24
+_BLOCK_BYTES = 1 << 22  # no row may be longer
 
 
 def read_delimited(path: Path, source: Source, is_used: Callable[[str], bool]) -> Loaded:
@@ -43,6 +43,7 @@ def read_delimited(path: Path, source: Source, is_used: Callable[[str], bool]) -
     data = text.encode()
     del text
     cells, row_numbers = _parse(data, path, delimiter, width, header)
+    del data
     grid = Grid(
         path,
         names=head[header] + [""] * (width - len(head[header])),
@@ -87,7 +88,7 @@ def _usual_width(rows: list[list[str]], at_least: int) -> int:
 
 def _parse(
     data: bytes, path: Path, delimiter: str, width: int, header: int
-) -> tuple[list[pa.Array], np.ndarray]:
+) -> tuple[list[pa.ChunkedArray], np.ndarray]:
     """The cells below the header, and the number of each of their rows in the file."""
     uneven: dict[int, str] = {}
 
@@ -110,7 +111,7 @@ def _parse(
     )
     numbers = np.delete(np.arange(table.num_rows + len(uneven)) + 1, [n - 1 for n in uneven])
     above = int(np.searchsorted(numbers, header + 1, side="right"))
-    cells = [column.combine_chunks() for column in table.slice(above).columns]
+    cells = table.slice(above).columns
     numbers = numbers[above:]
 
     below = {

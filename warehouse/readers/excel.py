@@ -37,7 +37,10 @@ def read_excel(path: Path, source: Source, is_used: Callable[[str], bool]) -> Lo
     grid = Grid(
         path,
         names=rows[header],
-        cells=[pa.array([row[i] for row in body], pa.string()) for i in range(len(rows[header]))],
+        cells=[
+            pa.chunked_array([[row[i] for row in body]], pa.string())
+            for i in range(len(rows[header]))
+        ],
         row_numbers=np.arange(len(body)) + header + 2,
         decimal=decimal,
     )

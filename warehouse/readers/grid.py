@@ -25,7 +25,7 @@ _TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average|summe|gesamt):?", re.IG
 class Grid:
     path: Path
     names: list[str]
-    cells: list[pa.Array]  # a column of text for each name
+    cells: list[pa.ChunkedArray]  # a column of text for each name
     row_numbers: np.ndarray  # as the user's editor or spreadsheet shows them
     decimal: str | None
     point_may_group: bool = False  # whether 1.234 could be a thousand and more
@@ -69,13 +69,18 @@ def read_grid(grid: Grid, source: Source, is_used: Callable[[str], bool]) -> Loa
     """Drop the rows that are not data, and give each used column its type."""
     if grid.decimal not in (None, ".", ","):
         raise SourceError(f'{grid.path}: `decimal` must be "." or ",".')
-    cells = [pc.utf8_trim_whitespace(column) for column in grid.cells]
+    cells = grid.cells
+    for index, column in enumerate(cells):  # in place, so that memory holds the text only once
+        cells[index] = pc.utf8_trim_whitespace(column)
     names = [" ".join(unicodedata.normalize("NFC", name).split()) for name in grid.names]
     keep = _data_rows(names, cells)
     row_numbers = grid.row_numbers[keep]
     if not keep.all():
-        cells = [column.filter(keep) for column in cells]
-    decimal = grid.decimal or decimal_mark_in([column[:HEAD_ROWS] for column in cells])
+        for index, column in enumerate(cells):
+            cells[index] = column.filter(keep)
+    decimal = grid.decimal or decimal_mark_in(
+        [column[:HEAD_ROWS].combine_chunks() for column in cells]
+    )
     notation = Notation(decimal, grid.point_may_group, tuple(source.missing))
 
     columns, problems = {}, {}
@@ -99,11 +104,11 @@ def read_grid(grid: Grid, source: Source, is_used: Callable[[str], bool]) -> Loa
     return Loaded(columns, len(row_numbers), problems)
 
 
-def _filled(column: pa.Array) -> np.ndarray:
+def _filled(column: pa.ChunkedArray) -> np.ndarray:
     return pc.binary_length(column).to_numpy() > 0
 
 
-def _data_rows(names: list[str], cells: list[pa.Array]) -> np.ndarray:
+def _data_rows(names: list[str], cells: list[pa.ChunkedArray]) -> np.ndarray:
     """False for blank rows, repeats of the header, and notes or totals at the foot."""
     filled = sum(_filled(column).astype(np.int32) for column in cells)
     keep = np.asarray(filled > 0)
@@ -121,7 +126,7 @@ def _data_rows(names: list[str], cells: list[pa.Array]) -> np.ndarray:
     return keep
 
 
-def _is_footer(cells: list[pa.Array], index: int) -> bool:
+def _is_footer(cells: list[pa.ChunkedArray], index: int) -> bool:
     filled = [(column, text) for column in cells if (text := column[index].as_py())]
     column, first = filled[0]
     is_note = len(filled) == 1 and len(cells) > 1 and bool(re.search(r"[^\W\d] |\d [^\W\d]", first))

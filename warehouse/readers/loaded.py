@@ -28,7 +28,7 @@ def scan_loaded(
     connection: Connection, source: Source, files: Files, is_used: Callable[[str], bool]
 ) -> Scan:
     """Stack the files, matching their columns by name."""
-    size = sum(path.stat().st_size * _UNPACKED.get(path.suffix.lower(), 1) for path in files.paths)
+    size = files.nbytes * _UNPACKED.get(files.paths[0].suffix.lower(), 1)
     require_room(source.path, size, room_for_columns(), "Convert it to parquet.")
     loaded = {path: _READERS[files.format](path, source, is_used) for path in files.paths}
     problems = {

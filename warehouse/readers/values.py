@@ -156,6 +156,7 @@ def _grouping(decimal: str) -> str:
 def _cast(values: pa.Array) -> pa.Array | None:
     """Integers if all are whole, floats if all are numbers, or else None."""
     try:
+        values[:100].cast(pa.float64())  # a cast that fails is slow, so let it fail early
         numbers = values.cast(pa.float64())
     except pa.ArrowInvalid:
         return None
