@@ -1,5 +1,7 @@
 """Will this finding survive in another population? Exact s-values and what follows from them."""
 
+from svengine.api import audit, audit_terms, s_value, shift_curve, terms
+from svengine.display import ShiftCurve
 from svengine.errors import (
     AbsentLevelError,
     ArgumentError,
@@ -25,9 +27,11 @@ from svengine.estimands import (
     Risk,
 )
 from svengine.meta.pooling import MetaAnalysis, meta_analysis
+from svengine.learned import Learned
 from svengine.results import Audit, SValue
 from svengine.transport.moments import transfer, worth_collecting
-from svengine.transport.results import Transfer
+from svengine.transport.results import RiskTransfer, Transfer
+from svengine.transport.risk import risk_transfer
 
 __version__ = "0.1.0"
 # Raised whenever a change alters results, so that stored ones are computed again.

@@ -16,8 +16,8 @@ from svengine.sample import Sample
 from svengine.transport.balancing import covariance, inverse_root
 
 _LEVEL = 0.05
-_SQUARE_LEVEL = 0.005  # nobody asked for squares, so they need clearer evidence
-_NEGLIGIBLE_ODDS = 0.02
+_SQUARE_LEVEL = 0.001  # nobody asked for squares, so they need clearer evidence
+_NEGLIGIBLE_ODDS = 0.05
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from svengine.transport.balancing import Balanced
 from svengine.transport.features import Features
 from svengine.transport.guide import Guide
 
-MIN_GUIDED_ROWS = 50  # effective rows that guided weights keep
-_KEPT_OF_SMALL = 0.75  # or this share of a source that has too few for that
+_KEPT_ROWS = 50
+_KEPT_OF_SMALL = 0.75
 _CLEARLY_MATTERS = 0.001  # p-value
 
 
@@ -23,6 +23,11 @@ class Matching:
     weights: Floats
     slack: Floats  # by moment; infinite where it is not matched
     share: float = 1.0  # of the gaps that the weights aim to close
+
+
+def fewest_rows(base: Floats, counts: Floats | None = None) -> float:
+    """The effective rows that weights must keep by default: a number, or most of a small source."""
+    return min(_KEPT_ROWS, _KEPT_OF_SMALL * effective_size(base, counts))
 
 
 def match_exactly(features: Features) -> Matching:
@@ -51,7 +56,7 @@ def match_guided(features: Features, advice: Guide, sample: Sample) -> Matching:
     best = Matching(sample.base, np.full(len(advice.slack), np.inf))
     if np.isinf(advice.slack).all():
         return best
-    floor = min(MIN_GUIDED_ROWS, _KEPT_OF_SMALL * effective_size(sample.base, sample.counts))
+    floor = fewest_rows(sample.base, sample.counts)
     share, step = 1.0, 0.5
     while step > 1e-3:
         solved = features.move_to(advice.slack, share)

@@ -27,18 +27,28 @@ from svengine.transport.variables import (
 _ROUNDED = 0.025  # how far from 1 the sum of rounded shares may be
 
 
-def from_figures(name: str, source: Sample, figures: Any, guided: bool) -> Variable:
-    """`figures` is a mean, {"mean": ..., "sd": ...} or {level: share}."""
+def read_figures(name: str, figures: Any) -> dict[Any, float]:
+    """A mean, {"mean": ..., "sd": ...} or {level: share}, checked and as a dictionary."""
     given = dict(figures.items()) if hasattr(figures, "items") else {"mean": figures}
     for key, value in given.items():
         if not (isinstance(value, Real) and np.isfinite(float(value))):
             raise ArgumentError(f"The target's {key} of {name!r} must be a number, not {value!r}.")
+        if key != "mean" and value < 0:
+            raise ArgumentError(f"The target's {key} of {name!r} is negative.")
+    if "mean" in given and (extra := set(given) - {"mean", "sd"}):
+        raise ArgumentError(f"Beside the mean of {name!r} only 'sd' can be given, not {extra}.")
+    if "mean" not in given and not 0 < sum(given.values()) <= 1 + _ROUNDED:
+        raise ArgumentError(
+            f"The target's shares of {name!r} must be fractions that sum to at most 1, "
+            f"but they sum to {sum(given.values()):g}."
+        )
+    return given
+
+
+def from_figures(name: str, source: Sample, figures: Any, guided: bool) -> Variable:
+    given = read_figures(name, figures)
     if "mean" not in given:
         return _shares(name, source, given, guided)
-    if extra := set(given) - {"mean", "sd"}:
-        raise ArgumentError(f"Beside the mean of {name!r} only 'sd' can be given, not {extra}.")
-    if given.get("sd", 0) < 0:
-        raise ArgumentError(f"The target's sd of {name!r} is negative.")
     if not is_quantity(source.column(name)):
         first = levels_of(source.column(name))[1][0]
         raise ArgumentError(f"{name!r} is categorical, so give shares, as in {{{first!r}: 0.4}}.")
@@ -59,11 +69,6 @@ def from_figures(name: str, source: Sample, figures: Any, guided: bool) -> Varia
 def _shares(name: str, source: Sample, given: Mapping[Any, float], guided: bool) -> Variable:
     """Levels that are not listed share what is left, in the source's proportions."""
     total = sum(given.values())
-    if not given or min(given.values()) < 0 or not 0 < total <= 1 + _ROUNDED:
-        raise ArgumentError(
-            f"The target's shares of {name!r} must be fractions that sum to at most 1, "
-            f"but they sum to {total:g}."
-        )
     codes, names = levels_of(source.column(name))
     position = {level.lower(): at for at, level in enumerate(names)}  # TOML writes true, not True
     position |= {level: at for at, level in enumerate(names)}

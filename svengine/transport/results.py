@@ -1,12 +1,17 @@
-"""The frozen result of `transfer`."""
+"""The frozen results of `transfer` and `risk_transfer`."""
 
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
+from svengine.design import Design
 from svengine.display import Displayed, format_estimate, format_interval, format_number
+from svengine.estimands import GLM
+from svengine.models.glm import FAMILIES
 from svengine.results import Columns
+from svengine.sample import as_numbers, read_column
 from svengine.transport.diagnostics import Diagnostics
 
 
@@ -53,9 +58,7 @@ class Transfer(Displayed):
 
     def to_columns(self) -> dict[str, Columns]:
         """The two tables as plain columns."""
-        names = [each.name for each in fields(self) if each.repr]
-        names += ["error_diagnostic", "conditional_error_diagnostic"]
-        row = {name: [getattr(self, name)] for name in names} | {"notes": [list(self.notes)]}
+        row = _row(self, "error_diagnostic", "conditional_error_diagnostic")
         return {"transfers": row, "balance": self.balance_columns}
 
     def _summary(self) -> tuple[str, dict[str, object], pd.DataFrame | None]:
@@ -71,3 +74,56 @@ class Transfer(Displayed):
         }
         shown = ["variable", "moment", "before", "after", "strength", "p_value"]
         return f"Transfer (match: {self.match})", facts, self.balance[shown]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RiskTransfer(Displayed):
+    """A predictive model adapted to a target. Losses are mean squared errors or deviances."""
+
+    reason: str
+    gamma: float  # the loss allowed on the labelled target rows
+    loss: float  # cross-validated on them
+    naive_loss: float  # of the unweighted model on them
+    kl: float
+    ess: float
+    max_weight: float
+    n: int
+    n_target: int
+    notes: tuple[str, ...]
+    coefficients: pd.Series = field(repr=False)
+    naive_coefficients: pd.Series = field(repr=False)
+    weights: pd.Series = field(repr=False)  # on the source rows used, summing to 1
+    path: pd.DataFrame = field(repr=False)  # gamma, kl and cv_loss of each candidate
+    estimand: GLM = field(repr=False)
+    design: Design = field(repr=False)
+    method: str = "risk"
+
+    def predict(self, frame: pd.DataFrame, naive: bool = False) -> pd.Series:
+        """The expected outcome of each row; NaN where a predictor is missing."""
+        offset = self.estimand.offset
+        complete = np.ones(len(frame), dtype=bool)
+        for name in [*self.design.formula.covariates, *filter(None, [offset])]:
+            complete &= read_column(frame, name).notna().to_numpy()
+        coefficients = self.naive_coefficients if naive else self.coefficients
+        predictor = np.full(len(frame), np.nan)
+        if complete.any():
+            predictor[complete] = self.design.matrix_for(frame[complete]) @ coefficients.to_numpy()
+        if offset:
+            predictor += as_numbers(read_column(frame, offset))
+        return pd.Series(FAMILIES[self.estimand.family].mean(predictor), frame.index)
+
+    def to_columns(self) -> dict[str, Columns]:
+        """The same tables as a moment transfer has, but with no rows of balance."""
+        return {"transfers": _row(self), "balance": {}}
+
+    def _summary(self) -> tuple[str, dict[str, object], pd.DataFrame | None]:
+        facts = {
+            name: getattr(self, name) for name in ("reason", "loss", "naive_loss", "kl", "ess")
+        }
+        table = pd.DataFrame({"adapted": self.coefficients, "naive": self.naive_coefficients})
+        return "Risk-constrained transfer", facts | {"notes": " ".join(self.notes) or None}, table
+
+
+def _row(result: Transfer | RiskTransfer, *properties: str) -> Columns:
+    names = [*(each.name for each in fields(result) if each.repr), *properties]
+    return {name: [getattr(result, name)] for name in names} | {"notes": [list(result.notes)]}

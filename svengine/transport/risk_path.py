@@ -1,0 +1,71 @@
+"""The trade between KL and loss on the labelled rows, and where on it to stop."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from svengine.arrays import Floats
+from svengine.solvers.descent import CURVE, ROUGH, Goal, Precision, descend
+from svengine.solvers.landscape import Rows
+from svengine.solvers.search import as_weights
+from svengine.solvers.weights import effective_size
+from svengine.transport.matching import fewest_rows
+from svengine.transport.target_loss import TargetLoss
+
+# A γ means a different thing on each fold's rows, so folds share the KL spent to reach it.
+_BUDGETS = np.append(0, 2.0 ** np.arange(-12, 2))
+_SEARCH_ROWS = 10_000  # of the source, that cross-validation uses
+_LEVELLED_OFF = 1e-3  # share of the fall in loss that is still to come
+
+
+def cross_validate(model: TargetLoss, folds: int, seed: int) -> tuple[pd.DataFrame, int]:
+    """The candidates, as columns gamma, kl and cv_loss, and the position of the chosen one."""
+    random = np.random.default_rng(seed)
+    rows, family = model.labelled, model.likelihood.family
+    fold_of = random.permutation(len(rows.outcome)) % folds
+    if len(model.base) > _SEARCH_ROWS:
+        some = random.choice(len(model.base), _SEARCH_ROWS, replace=False)
+        model = model.on_rows(some, model.base[some] / model.base[some].sum())
+    budgets, gammas = _candidates(model)
+    losses = np.empty((len(budgets), len(fold_of)))
+    for held in (fold_of == fold for fold in np.unique(fold_of)):
+        training = replace(model, labelled=rows.only(~held))
+        coefficients = training.coefficients(least_loss_within(training, budgets, ROUGH))
+        losses[:, held] = rows.only(held).deviances(family, coefficients)
+    path = pd.DataFrame({"gamma": gammas, "kl": budgets, "cv_loss": losses @ rows.weights})
+    return path, _choose(losses, rows.weights)
+
+
+def least_loss_within(model: TargetLoss, budgets: Floats, precision: Precision = CURVE) -> Floats:
+    """For each KL budget, the weights with the least loss."""
+    log_ratios = np.zeros((len(budgets), len(model.base)))
+    if count := np.count_nonzero(spent := budgets > 0):
+        goal = Goal(np.ones(count), budget=budgets[spent])
+        group = np.zeros(count, dtype=np.intp)
+        ends = descend(Rows(model), log_ratios[spent], group, goal, precision)
+        log_ratios[spent] = ends.log_ratio
+    return np.array([as_weights(model.base, each) for each in log_ratios])
+
+
+def _candidates(model: TargetLoss) -> tuple[Floats, Floats]:
+    """Budgets and their losses, for as long as the loss falls and enough effective rows remain."""
+    weights = least_loss_within(model, _BUDGETS, ROUGH)
+    gammas = model.evaluate(weights).estimate
+    sound = np.isfinite(gammas) & [effective_size(w) >= fewest_rows(model.base) for w in weights]
+    budgets, gammas = _BUDGETS[sound], gammas[sound]
+    last = np.argmax(gammas - gammas.min() <= _LEVELLED_OFF * np.ptp(gammas))
+    return budgets[: last + 1], gammas[: last + 1]
+
+
+def _choose(losses: Floats, weights: Floats) -> int:
+    """Go at most halfway from the mildest candidate within a standard error of the best, to it.
+
+    With a few dozen rows, the best is often a fluke that does worse than no reweighting.
+    """
+    best = int(np.nanargmin(losses @ weights))
+    behind = losses - losses[best]
+    means = behind @ weights
+    errors = np.sqrt((behind - means[:, None]) ** 2 @ weights**2)
+    halfway = (best + int(np.argmax(means <= errors))) // 2
+    return int(np.nanargmin(means[: halfway + 1]))
