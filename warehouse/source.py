@@ -105,12 +105,16 @@ def _search(path: Path) -> Files:
         hint = did_you_mean(path.relative_to(root).parts[0], beside) if beside else ""
         raise SourceError(f"{path} does not exist. {hint}".strip())
 
+    found = {
+        file
+        for match in root.glob(pattern)
+        for file in (match.rglob("*") if match.is_dir() and root != path else [match])
+        if _format_of(file) and file.is_file() and not _is_hidden(file.relative_to(root), pattern)
+    }
+    found = {file for file in found if file.suffix != ".txt"} or found  # beside data, a read-me
     by_format: dict[str, list[Path]] = {}
-    for match in root.glob(pattern):
-        for file in match.rglob("*") if match.is_dir() and root != path else [match]:
-            format = _format_of(file)
-            if format and file.is_file() and not _is_hidden(file.relative_to(root), pattern):
-                by_format.setdefault(format, []).append(file)
+    for file in found:
+        by_format.setdefault(_known_format(file), []).append(file)
     if not by_format:
         raise SourceError(f"{path} holds or matches no data file.")
     if len(by_format) > 1:
@@ -120,7 +124,7 @@ def _search(path: Path) -> Files:
             "Choose one with a pattern such as **/*.parquet."
         )
     [(format, files)] = by_format.items()
-    return Files(format, sorted(set(files), key=lambda file: natural_order(str(file))), root)
+    return Files(format, sorted(files, key=lambda file: natural_order(str(file))), root)
 
 
 def _is_hidden(relative: Path, pattern: str) -> bool:

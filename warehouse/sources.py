@@ -131,7 +131,7 @@ def _scan(
     connection: Connection, source: Source, files: Files, used: Collection[str] | None
 ) -> Scan:
     if files.format == "parquet":
-        return scan_parquet(files)
+        return scan_parquet(source, files)
     if files.format == "DuckDB":
         return scan_duckdb(connection, source, files)
 

@@ -46,6 +46,7 @@ SAME_AS_CLEAN = {
 REFUSED = {
     "stray word": (CLEAN.replace("181", "tall"), "row 3, column 'größe cm': 'tall'"),
     "after a title": ("Title\n\n" + CLEAN.replace("181", "?"), "row 5, column 'größe cm'"),
+    "a common word": ("x,y\n1,0\n2,1\n3,lost\n4,lost\n5,lost\n", "row 4, column 'y': 'lost'"),
     "percent": ("x,y\n1,5%\n2,7%\n", "'5%' is not a plain number"),
     "ambiguous point": ("x;y\n1;1.234\n2;2.500\n", "Set `decimal`"),
     "ambiguous comma": ('x,y\n1,"1,234"\n2,7\n', "Set `decimal`"),
@@ -102,6 +103,8 @@ def test_is_refused_with_the_cause(write, text, message):
         ("x;y\n1;1.234\n", {"decimal": "."}, [1.234]),
         ("x;y\n1;1.234\n", {"decimal": ","}, [1234]),
         ("x,y\n1,5\n2,-99\n3,refused\n", {"missing": [-99, "refused"]}, [5, None, None]),
+        ("x,y\n1,5.5\n2,-99.0\n", {"missing": [-99]}, [5.5, None]),
+        ("# of pupils,y\n1,2\n", {}, [2]),
         ("x,y\n1,EU\n2,NA\n", {"text": ["y"]}, ["EU", "NA"]),
         ("x,y\n1,EU\n2,NA\n", {"missing": ["NA"]}, ["EU", None]),
         ("x,y\n1,None\n2,Some\n3,NA\n", {}, ["None", "Some", None]),

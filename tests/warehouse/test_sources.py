@@ -88,8 +88,18 @@ def test_a_glob_stacks_files_in_order_and_widens_types(tmp_path):
     parquet(folder / "part9.parquet", x=[1])
     parquet(folder / "_temporary" / "part1.parquet", x=[99])
     (folder / "_SUCCESS").touch()
+    (folder / "README.txt").touch()
     for path in (folder, folder / "part*.parquet"):
         assert values(load(path).frame()) == {"x": [1, 1.6], "extra": [None, "e"]}
+
+
+def test_numbers_in_one_file_and_text_in_another_are_no_silent_category(tmp_path):
+    parquet(tmp_path / "1.parquet", x=[1], y=[1])
+    parquet(tmp_path / "2.parquet", x=["2"], y=[2])
+    with pytest.raises(SourceError, match=r"'x' differs between files: it is text in .*2\.parquet"):
+        load(tmp_path).frame()
+    mended = load(tmp_path, text=["x"], derive={"x": "x::int"})
+    assert values(mended.frame()) == {"x": [1, 2], "y": [1, 2]}
 
 
 def test_a_name_with_glob_characters_means_that_file(tmp_path):

@@ -1,6 +1,5 @@
 """CSV and TSV files, split into cells of text."""
 
-import codecs
 import csv
 import io
 import re
@@ -60,7 +59,7 @@ def read_delimited(path: Path, source: Source, is_used: Callable[[str], bool]) -
 def _decode(path: Path, encoding: str | None) -> str:
     try:
         with pa.input_stream(path) as stream:  # unpacks .gz
-            return codecs.decode(stream.read(), encoding or "utf-8").removeprefix("\ufeff")
+            return stream.read().decode(encoding or "utf-8").removeprefix("\ufeff")
     except LookupError as error:
         raise SourceError(f"{path}: `encoding` {encoding!r} is not known.") from error
     except UnicodeDecodeError as error:

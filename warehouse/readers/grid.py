@@ -60,7 +60,8 @@ def find_header(head: list[list[str]], path: Path, header_row: int | None) -> in
 
 
 def _may_be_header(row: list[str], filled: list[str], width: int) -> bool:
-    is_remark = re.match(r"#\s+\w+\s+\w|.*:$", filled[0])
+    is_comment = filled[0].startswith("#") and all(cell[0] == " " for cell in filled[1:])
+    is_remark = is_comment or (filled[0].endswith(":") and not filled[-1].endswith(":"))
     names_all_but_the_index = not row[0].strip() and len(row) == width == len(filled) + 1
     return not is_remark and (len(filled) > width / 2 or names_all_but_the_index)
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from warehouse.memory import require_room, room_for_columns
 from warehouse.readers.delimited import read_delimited
 from warehouse.readers.excel import read_excel
-from warehouse.readers.scan import Loaded, Scan
+from warehouse.readers.scan import Loaded, Scan, mixed_types
 from warehouse.readers.statistical import read_spss, read_stata
 from warehouse.source import Files, Source
 from warehouse.sql import Connection
@@ -50,15 +50,9 @@ def _stacked(name: str, loaded: dict[Path, Loaded], problems: dict[str, str]) ->
     try:
         return pa.concat_tables(pieces.values(), promote_options="permissive")["value"]
     except (pa.ArrowTypeError, pa.ArrowInvalid):
-        by_type = {piece["value"].type: path for path, piece in pieces.items()}
-        found = ", ".join(
-            f"{type} in {path}" for type, path in by_type.items() if type != pa.null()
-        )
-        problems.setdefault(
-            name,
-            f"Column {name!r} differs between files: it is {found}. Correct the files, or list "
-            "the column under `text`.",
-        )
+        examples = {str(piece["value"].type): path for path, piece in pieces.items()}
+        examples.pop("null", None)
+        problems.setdefault(name, mixed_types(name, examples))
         return pa.concat_tables(
             piece.cast(pa.schema({"value": pa.string()})) for piece in pieces.values()
         )["value"]

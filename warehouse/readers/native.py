@@ -2,6 +2,7 @@
 
 import glob
 from collections.abc import Collection
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.parquet
 
 from svengine.errors import did_you_mean
 from warehouse.errors import SourceError
-from warehouse.readers.scan import Scan
+from warehouse.readers.scan import Scan, mixed_types
 from warehouse.source import FORMATS, Files, Kind, Source
 from warehouse.sql import Connection, attach, identifier, literal
 
@@ -26,10 +27,11 @@ _TABLES = """
 """
 
 
-def scan_parquet(files: Files) -> Scan:
+def scan_parquet(source: Source, files: Files) -> Scan:
     paths = ", ".join(literal(glob.escape(str(path))) for path in files.paths)
     hive = any("=" in str(path.parent.relative_to(files.root)) for path in files.paths)
-    names = pyarrow.parquet.read_schema(files.paths[0]).names
+    schemas = {pyarrow.parquet.read_schema(path).remove_metadata(): path for path in files.paths}
+    names = next(iter(schemas)).names
     for key in (part.split("=")[0] for part in files.root.parts if hive and "=" in part):
         if key in names:  # DuckDB would put the folder's value in every row
             raise SourceError(
@@ -41,7 +43,27 @@ def scan_parquet(files: Files) -> Scan:
         "union_by_name = true",  # or later files are cast to the first's types, and 1.6 becomes 2
         "can_have_nan = true",  # or tests for NaN are optimised away
     ]
-    return Scan(f"read_parquet([{paths}], {', '.join(options)})", names)
+    return Scan(f"read_parquet([{paths}], {', '.join(options)})", names, _clashes(source, schemas))
+
+
+def _clashes(source: Source, schemas: dict[pa.Schema, Path]) -> dict[str, str]:
+    """Columns that are numbers in one file and text in another, which DuckDB would make text."""
+    text, numbers = {}, {}
+    for schema, path in schemas.items():
+        for column in schema:
+            if _plain_type(column.type) == pa.string():
+                text[column.name] = path
+            elif pa.types.is_primitive(column.type) and column.type != pa.null():
+                numbers[column.name] = path
+    return {
+        name: mixed_types(name, {"text": text[name], "not text": numbers[name]})
+        for name in text.keys() & numbers.keys()
+        if not source.keeps_text(name)
+    }
+
+
+def _plain_type(type: pa.DataType) -> pa.DataType | None:
+    return _PLAIN_TYPES.get(type.value_type if pa.types.is_dictionary(type) else type)
 
 
 def read_small_parquet(
@@ -60,18 +82,14 @@ def read_small_parquet(
     try:
         with pa.OSFile(str(path)) as stream:
             file = pyarrow.parquet.ParquetFile(stream, pre_buffer=False)
-            types = {
-                each.name: _PLAIN_TYPES[
-                    each.type.value_type if pa.types.is_dictionary(each.type) else each.type
-                ]
-                for each in file.schema_arrow
-            }
+            types = {each.name: _plain_type(each.type) for each in file.schema_arrow}
             names = [name for name in wanted if name in types]
             fits = file.metadata.num_rows <= min(_SMALL_ROWS, room / (8 * len(names) + 1))
-            if not names or not fits or (split_by and split_by not in types):
+            is_plain = all(type is not None for type in types.values())
+            if not (names and fits and is_plain) or (split_by and split_by not in types):
                 return None
             table = file.read(names, use_threads=False).select(names)
-    except (OSError, pa.ArrowException, KeyError):
+    except (OSError, pa.ArrowException):
         return None
     columns = [
         column if column.type == types[name] else column.cast(types[name])

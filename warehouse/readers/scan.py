@@ -1,6 +1,7 @@
 """What readers return."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -24,3 +25,11 @@ class Loaded:
     columns: dict[str, pa.Array]
     size: int
     problems: dict[str, str] = field(default_factory=dict)
+
+
+def mixed_types(column: str, examples: dict[str, Path]) -> str:
+    found = ", ".join(f"{type} in {path}" for type, path in examples.items())
+    return (
+        f"Column {column!r} differs between files: it is {found}. Correct the files, or list the "
+        "column under `text`."
+    )

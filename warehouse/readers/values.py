@@ -14,9 +14,10 @@ _MISSING_NUMBER = (".", "-", "–", "—", "None", "na", "n.a.", "N.A.", "NAN", 
 _SPACES = " '’\u00a0\u202f\u2009"  # as in 1 234 and 1'234
 _NUMERIC_LOOK = rf"^[(<>~≤≥]?[-+−–$€£¥ ]*[.,]?\d[\d.,{_SPACES}]*([eE][-+]?\d+)?[ %$€£¥)-]*$"
 _AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}%s\d{3}$"  # with a mark that may be decimal or group thousands
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\pL*\.?"
 _DATE_LOOK = (
     r"^(\d{1,2}[-/.]\d{1,2}[-/.](\d{2}|\d{4})|\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
-    r"|\d{1,2}[- ]?\pL{3,9}[- ]?\d{4}|\pL{3,9} \d{1,2}, \d{4})($|[ T])"
+    rf"|\d\d?[- ]?{_MONTH}[- ]?(\d\d){{1,2}}|{_MONTH} \d\d?, \d{{4}})($|[ T])"
 )
 _CODE = r"^(0\d+|\d{19,})$"  # postcodes and identifiers, which arithmetic would spoil
 
@@ -47,7 +48,7 @@ def parse_column(text: pa.Array, notation: Notation, keep_text: bool = False) ->
         return pa.nulls(len(words))
     for parse in (_as_numbers, _as_booleans, _as_dates):
         if values.null_count < len(values) and (parsed := parse(values, notation)) is not None:
-            return parsed
+            return _without_codes(parsed, notation.missing)
     _check_na_is_missing(text, words)
     return pc.utf8_normalize(pc.replace_substring(words, "\u00a0", " "), "NFC")
 
@@ -175,6 +176,14 @@ def _without(text: pa.Array, words: tuple[str, ...]) -> pa.Array:
     return pc.if_else(found, None, text) if _count(found) else text
 
 
+def _without_codes(values: pa.Array, missing: tuple[str, ...]) -> pa.Array:
+    """A file may write the missing code -99 as -99.0."""
+    codes = [float(word) for word in missing if re.fullmatch(r"-?\d+(\.\d+)?", word)]
+    if not codes or not pa.types.is_floating(values.type):
+        return values
+    return pc.if_else(pc.is_in(values, pa.array(codes)), None, values)
+
+
 def _matches(values: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(values, pattern)
 
@@ -184,7 +193,10 @@ def _count(flags: pa.Array) -> int:
 
 
 def _is_mostly(values: pa.Array, pattern: str) -> bool:
-    return _count(_matches(values, pattern)) > (len(values) - values.null_count) / 2
+    """Whether most rows match, or most of the distinct values do."""
+    distinct, rows = pc.value_counts(values.drop_null()).flatten()
+    found = _matches(distinct, pattern)
+    return _count(found) > len(distinct) / 2 or _count(rows.filter(found)) > _count(rows) / 2
 
 
 def _refuse(wrong: pa.Array, reason: str) -> None:
