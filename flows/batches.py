@@ -1,7 +1,6 @@
 """Jobs packed into Prefect tasks. A task costs about 0.1 s, so each should work far longer."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -20,7 +19,7 @@ class Batch:
         self.jobs = jobs
         self.keys = [key for job in jobs for key in job.keys]
         self.memory = max(job.memory for job in jobs)
-        self.label = jobs[0].label + (f" and {len(jobs) - 1} more" if len(jobs) > 1 else "")
+        self.label = jobs[0].label[:200] + (f" and {len(jobs) - 1} more" if len(jobs) > 1 else "")
 
     def failed(self, reason: str) -> Outcome:
         return Outcome(troubles=dict.fromkeys(self.keys, Trouble(reason)))
@@ -41,11 +40,7 @@ def make_batches(jobs: Sequence[Job], workers: int) -> list[Batch]:
     return [*batches, Batch(filling)] if filling else batches
 
 
-def _name_of_run(parameters: dict[str, Any]) -> str:
-    return parameters["batch"].label[:200]
-
-
-@task(name="solve", task_run_name=_name_of_run, cache_policy=NO_CACHE, persist_result=False)
+@task(name="solve", task_run_name="{batch.label}", cache_policy=NO_CACHE, persist_result=False)
 def solve_batch(batch: Batch) -> Outcome:
     use_one_blas_thread()
     outcome = Outcome()

@@ -157,7 +157,7 @@ def levels_in_key(levels: Levels, estimand: Any) -> Levels:
     if "contr" in formula:  # other contrasts than the default involve every level
         return levels
     return {
-        name: values[:1] if formula or name in estimand.default_directions else values
+        name: values[:1] if formula or name in estimand.covariates else values
         for name, values in levels.items()
     }
 

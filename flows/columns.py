@@ -38,7 +38,7 @@ def candidate_columns(transfer: TransferSpec, spec: EstimandSpec, estimand: Any)
         return named
     if isinstance(transfer.target, PublishedSpec):
         return list(transfer.target.figures())
-    return direction_columns(spec.directions) or list(estimand.default_directions)
+    return direction_columns(spec.directions) or list(estimand.covariates)
 
 
 def named_variables(transfer: TransferSpec) -> list[str]:

@@ -158,7 +158,7 @@ class _Planner:
                 to_solve[key] = term
         if not to_solve:
             return
-        count = len(self.found.estimand.default_directions if directions is None else directions)
+        count = len(self.found.estimand.covariates if directions is None else directions)
         job = UnitJob(
             label=f"{self.spec.name} on {rows.name}",
             keys=list(to_solve),
@@ -179,7 +179,7 @@ class _Planner:
         if self.spec.directions is None:
             if rows.part is not None or split is None or split in self.found.estimand.columns:
                 return None, []
-            return [*self.found.estimand.default_directions, split], []
+            return [*self.found.estimand.covariates, split], []
         kept: list[Direction] = []
         for direction in self.spec.directions:
             names = columns_of(direction)

@@ -1,6 +1,8 @@
 """The tables and keys of audit.toml. Nothing here reads study data."""
 
-from collections.abc import Mapping
+# ruff: noqa: RUF012 (pydantic copies mutable defaults)
+
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -76,23 +78,25 @@ class LearnedSpec(Table):
     learned: Names
 
 
-def _shape_of(value: object) -> str:
-    if isinstance(value, dict):
-        return "<table>" if "path" in value or "learned" in value else "<figures>"
-    return "<list>" if isinstance(value, list) else "<name>"
+def _shape_of(value: object) -> str | None:
+    return {str: "<name>", list: "<list>", dict: "<table>"}.get(type(value))
 
 
-def _either(message: str) -> Discriminator:
-    return Discriminator(
-        _shape_of, custom_error_type="shape", custom_error_message=f"Input should be {message}"
-    )
+def _shape_of_target(value: object) -> str | None:
+    return "<figures>" if isinstance(value, dict) and "path" not in value else _shape_of(value)
+
+
+def _either(shape: Callable[[object], str | None], choices: str) -> Discriminator:
+    """Validates a value as the one choice that has its shape, for one clear message."""
+    message = f"Input should be {choices}"
+    return Discriminator(shape, custom_error_type="shape", custom_error_message=message)
 
 
 Direction = Annotated[
     Annotated[Name, Tag("<name>")]
     | Annotated[SomeNames, Tag("<list>")]
     | Annotated[LearnedSpec, Tag("<table>")],
-    _either("a column, a list of columns, or { learned = [columns] }"),
+    _either(_shape_of, "a column, a list of columns, or { learned = [columns] }"),
 ]
 
 
@@ -191,7 +195,9 @@ class TransferSpec(Table):
         Annotated[Name, Tag("<name>")]
         | Annotated[DataTable, Tag("<table>")]
         | Annotated[PublishedSpec, Tag("<figures>")],
-        _either("a study's name, { path = ... }, or { means = ..., shares = ... }"),
+        _either(
+            _shape_of_target, "a study's name, { path = ... }, or { means = ..., shares = ... }"
+        ),
     ]
     terms: SomeNames | None = None
     method: Literal["moments", "risk"] = "moments"
