@@ -26,8 +26,10 @@ from svengine.estimands import (
     Ratio,
     Risk,
 )
-from svengine.meta.pooling import MetaAnalysis, meta_analysis
 from svengine.learned import Learned
+from svengine.meta.across import AcrossStudies, across_studies, combine_studies
+from svengine.meta.pooling import MetaAnalysis, meta_analysis
+from svengine.meta.summary import summarise_study
 from svengine.results import Audit, SValue
 from svengine.transport.moments import transfer, worth_collecting
 from svengine.transport.results import RiskTransfer, Transfer

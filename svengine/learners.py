@@ -82,10 +82,14 @@ def learn_and_predict(
         rest = (features, outcome - trend[: len(features)], weights)
         return trend[len(features) :] + learn_and_predict("boosting", rest, new, seed)
     model = _named(learner, classify, len(outcome)) if isinstance(learner, str) else clone(learner)
-    unseeded = [k for k, v in model.get_params().items() if k.endswith("random_state") and v is None]
+    unseeded = [
+        k for k, v in model.get_params().items() if k.endswith("random_state") and v is None
+    ]
     model.set_params(**dict.fromkeys(unseeded, seed))
     weighted = np.ptp(weights) > 0 and has_fit_parameter(model, "sample_weight")
-    model.fit(features, outcome, **({"sample_weight": weights / weights.mean()} if weighted else {}))
+    model.fit(
+        features, outcome, **({"sample_weight": weights / weights.mean()} if weighted else {})
+    )
     if hasattr(model, "predict_proba"):
         return np.asarray(model.predict_proba(new) @ model.classes_, dtype=float)
     return np.asarray(model.predict(new), dtype=float).ravel()

@@ -34,6 +34,12 @@ class Problem:
         factor = units / (units - 1) * (n - 1) / max(n - self.model.parameters, 1)
         return float(np.sqrt(factor * self.sample.variance(self.influence)))
 
+    @cached_property
+    def kurtosis(self) -> float:
+        """Of the influence: about how many rows it takes to see one of its large values."""
+        squares = (self.influence / (np.abs(self.influence).max() or 1.0)) ** 2
+        return float(self.sample.base @ squares**2 / ((self.sample.base @ squares) ** 2 or 1.0))
+
     @property
     def degrees_of_freedom(self) -> int:
         return max(min(self.sample.n - self.model.parameters, self.sample.independent_units - 1), 1)

@@ -7,6 +7,9 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from svengine.display import Displayed, ShiftCurve, format_estimate, format_s
+from svengine.problem import Problem
+
 OVERALL = "overall"
 
 Verdict = Literal[
@@ -26,8 +29,8 @@ VERDICTS: tuple[Verdict, ...] = (
 Columns = dict[str, list[Any]]
 
 
-@dataclass(frozen=True)
-class SValue:
+@dataclass(frozen=True, repr=False)
+class SValue(Displayed):
     """The smallest shift, overall or along one direction, that reaches the threshold."""
 
     along: str  # "overall", a column, or columns joined by " × "
@@ -50,9 +53,9 @@ class SValue:
     carrying_rows: int = 0  # overall: how few rows make up half of the move to the threshold
     concentrated: bool = False  # overall: that is a handful of rows
     note: str = ""
-    cell_columns: Columns = field(default_factory=dict, repr=False)
-    mover_columns: Columns = field(default_factory=dict, repr=False)
-    witness: Callable[[], pd.Series] | None = field(default=None, repr=False, compare=False)
+    cell_columns: Columns = field(default_factory=dict)
+    mover_columns: Columns = field(default_factory=dict)
+    witness: Callable[[], pd.Series] | None = field(default=None, compare=False)
 
     @cached_property
     def weights(self) -> pd.Series | None:
@@ -69,13 +72,32 @@ class SValue:
         """Overall: the variables whose means the witness moves most."""
         return pd.DataFrame(self.mover_columns)
 
+    def _summary(self) -> tuple[str, dict[str, object], pd.DataFrame | None]:
+        overall = self.along == OVERALL
+        facts: dict[str, object] = {
+            "estimate": self.estimate,
+            "std_error": self.std_error,
+            "threshold": self.threshold,
+            "s": self.s,
+            "kl": self.kl,
+            "s_adjusted": None if overall else self.s_adjusted,
+            "95% interval": f"[{format_s(self.ci_low)}, {format_s(self.ci_high)}]",
+            "p_noise": None if overall else self.p_noise,
+            "half of the move": f"{self.carrying_rows} rows" if self.carrying_rows else None,
+            "note": self.note or None,
+        }
+        if overall:
+            return "Overall s-value", facts, self.movers
+        shown = ["cell", "n", "effect", "share", "shifted_share"]
+        return f"s-value along {self.along}", facts, self.cells[shown]
+
 
 _NOT_IN_TABLE = {"estimate", "std_error", "threshold", "cell_columns", "mover_columns", "witness"}
 _TABLE_FIELDS = [each.name for each in fields(SValue) if each.name not in _NOT_IN_TABLE]
 
 
-@dataclass(frozen=True)
-class Audit:
+@dataclass(frozen=True, repr=False)
+class Audit(Displayed):
     """Every s-value of one estimand, and the verdict drawn from them."""
 
     verdict: Verdict
@@ -89,11 +111,14 @@ class Audit:
     n: int  # rows used, counting frequency weights
     rows_dropped: int
     worst_direction: str | None
-    results: Mapping[str, SValue] = field(repr=False)  # "overall" first, then each direction
+    results: Mapping[str, SValue]  # "overall" first, then each direction
     significant: frozenset[str] = frozenset()  # directions that pass the noise test together
     cutoff: float = 0.6
     notes: tuple[str, ...] = ()
-    curve_columns: Columns = field(default_factory=dict, repr=False)
+    curve_columns: Columns = field(default_factory=dict)
+    # What pooling over studies reads, so that it needs no second fit.
+    problem: Problem | None = field(default=None, compare=False)
+    direction_columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def s(self) -> float:
@@ -118,7 +143,7 @@ class Audit:
         results = self.results.values()
         return {
             "s_values": self._table_columns(),
-            "cells": _stacked(
+            "cells": stacked(
                 {"along": [r.along] * len(r.cell_columns["cell"]), **r.cell_columns}
                 for r in results
                 if r.cell_columns
@@ -133,16 +158,28 @@ class Audit:
         return pd.DataFrame(self._table_columns(), index=list(self.results))
 
     @cached_property
-    def curves(self) -> pd.DataFrame:
+    def curves(self) -> ShiftCurve:
         """Columns along, kl, lower and upper."""
-        return pd.DataFrame(self.curve_columns, columns=["along", "kl", "lower", "upper"])
+        curves = ShiftCurve(self.curve_columns, columns=["along", "kl", "lower", "upper"])
+        curves.attrs.update(threshold=self.threshold, estimate=self.estimate)
+        return curves
+
+    def _summary(self) -> tuple[str, dict[str, object], pd.DataFrame | None]:
+        facts: dict[str, object] = {
+            "estimate": format_estimate(self.estimate, self.estimate_low, self.estimate_high),
+            "threshold": self.threshold,
+            "n": self.n,
+            "notes": self.notes or None,
+        }
+        shown = ["along", "s", "kl", "s_adjusted", "ci_low", "ci_high", "p_noise"]
+        return f"{self.verdict}: {self.reason}", facts, self.table[shown]
 
     def _table_columns(self) -> Columns:
         table = {name: [getattr(r, name) for r in self.results.values()] for name in _TABLE_FIELDS}
         return table | {"significant": [along in self.significant for along in self.results]}
 
 
-def _stacked(tables: Iterable[Columns]) -> Columns:
+def stacked(tables: Iterable[Columns]) -> Columns:
     stacked: Columns = {}
     for table in tables:
         for name, values in table.items():

@@ -21,6 +21,7 @@ class Sample:
     base: Floats  # sums to 1
     counts: Floats | None = None  # how many observations each row stands for
     clusters: Ints | None = None  # codes from 0
+    cluster_name: str | None = None
     _columns: dict[str, pd.Series] = field(default_factory=dict, repr=False)
 
     @property
@@ -104,6 +105,7 @@ def draw_sample(
         base=np.full(size, 1 / size) if raw is None else raw / raw.sum(),
         counts=counts,
         clusters=None if cluster is None else _cluster_codes(read_column(frame, cluster)[keep]),
+        cluster_name=cluster,
         _columns=used if whole else {},
     )
 

@@ -62,7 +62,9 @@ class IV(Regression):
         table = Table(np.vstack([z, x, residual / scale]), base)
         excluded = len(set(first.names) - set(design.names))
         strength = weakest**2 / max(1 - weakest**2, 1e-12) * (sample.n - len(z)) / max(excluded, 1)
-        weak = f"The instruments are weak (first-stage F = {strength:.1f}), so errors are too small."
+        weak = (
+            f"The instruments are weak (first-stage F = {strength:.1f}), so errors are too small."
+        )
 
         def bind_term(term: str) -> Model:
             contrast = regressors.contrast(design.contrast(term), term)

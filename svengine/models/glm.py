@@ -54,7 +54,12 @@ FAMILIES = {
         "between 0 and 1",
     ),
     "poisson": Family(
-        lambda y, eta: np.exp(eta) - y * eta, _poisson, np.exp, np.log, lambda y: y >= 0, "0 or more"
+        lambda y, eta: np.exp(eta) - y * eta,
+        _poisson,
+        np.exp,
+        np.log,
+        lambda y: y >= 0,
+        "0 or more",
     ),
     "gamma": Family(
         lambda y, eta: y * np.exp(-eta) + eta, _gamma, np.exp, np.log, lambda y: y > 0, "positive"

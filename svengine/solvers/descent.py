@@ -36,9 +36,9 @@ class Precision(NamedTuple):
     steps: int
 
 
-ROUGH = Precision(1e-4, 1e-3, 40)
-CURVE = Precision(1e-5, 1e-3, 150)
-EXACT = Precision(1e-8, 1e-10, 1500)
+ROUGH = Precision(3e-4, 3e-3, 40)
+CURVE = Precision(1e-5, 1e-3, 100)
+EXACT = Precision(1e-8, 1e-10, 400)
 
 
 class Optima(NamedTuple):
@@ -47,7 +47,7 @@ class Optima(NamedTuple):
     log_ratio: Floats  # (B, m)
     # For a target: the KL of reaching it, infinite if out of reach. For a budget: side × estimate.
     value: Floats
-    settled: Bools  # False if the steps ran out first
+    height: Floats  # side × estimate
     multiplier: Floats  # KL spent per unit that the estimate falls
 
 
@@ -94,20 +94,20 @@ def _descend(
     landscape: Landscape, starts: Floats, group: Ints, goal: Goal, precision: Precision
 ) -> Optima:
     count = len(starts)
-    ends = Optima(
-        np.empty(starts.shape), np.empty(count), np.empty(count, dtype=bool), np.empty(count)
-    )
+    ends = Optima(np.empty(starts.shape), np.full(count, np.inf), np.empty(count), np.empty(count))
     opening = np.maximum(starts - starts.max(axis=1, keepdims=True), 2 * FLOOR)
     now = _visit(landscape, opening, np.arange(count), group, goal.side, None)
     pace, trust = np.full(count, 0.7), np.ones(count)
+    origin = landscape.model.at_base.estimate
 
     for step in range(precision.steps + 1):
-        stride, value, arrived = _review(now, goal, precision, landscape.base_of(group), step)
-        settled = arrived | np.isnan(now.height) | (trust < 1e-7)
-        done = settled | (step == precision.steps)
+        stride, value, arrived = _review(now, goal, precision, origin)
+        done = arrived | np.isnan(now.height) | (trust < 1e-7) | (step == precision.steps)
+        if goal.budget is not None:  # any point within the budget counts, not only the last
+            value = ends.value[now.member] = np.fmin(value, ends.value[now.member])
         if done.any():
             members = now.member[done]
-            ends.log_ratio[members], ends.settled[members] = now.log_ratio[done], settled[done]
+            ends.log_ratio[members], ends.height[members] = now.log_ratio[done], now.height[done]
             ends.value[members] = np.where(np.isnan(value), np.inf, value)[done]
             ends.multiplier[members] = (now.along / now.spread)[done]
             if done.all():
@@ -163,49 +163,52 @@ def _visit(
 
 
 def _review(
-    now: _Batch, goal: Goal, precision: Precision, base: Floats, step: int
+    now: _Batch, goal: Goal, precision: Precision, origin: float
 ) -> tuple[Floats, Floats, Bools]:
     """Each member's next stride along −φ, its value if it stopped here, and whether it should."""
-    # The most that the estimate could fall if it were linear in the weights.
-    gain = np.maximum(-goal.side * now.influence.min(axis=1), -goal.side * now.influence.max(axis=1))
+    # The most that the estimate could still fall if it were linear in the weights.
+    gain = np.where(goal.side > 0, -now.influence.min(axis=1), now.influence.max(axis=1))
+    moved = np.abs(goal.side * origin - now.height)
     scale = np.abs(now.kl) + 1e-14
     tidy = now.waste <= precision.waste * scale
     if goal.target is not None:
         gap = now.height - goal.target
         stride = gap / now.spread
-        cost = stride * now.along + stride**2 / 2
-        hit = np.abs(stride * now.along) + stride**2 <= precision.miss * scale
-        on_edge = np.abs(gap) <= 1e-11 * np.abs(gain).clip(min=np.abs(now.influence[:, 0]))
+        hit = np.abs(gap) <= precision.miss * moved + 1e-15 * np.abs(goal.target) + 1e-13 * gain
+        # The last of the gap is priced by the multiplier. At an edge, where each step closes only
+        # a share of it, that price does not hold, and what is left is too small to matter.
         near = np.abs(stride) < 0.05
-        value = np.where(on_edge, now.kl, np.where(near, now.kl + cost, np.inf))
-        arrived = (tidy & hit) | (on_edge & (now.waste <= 1e-9)) | ((gain < gap / 4) & (step > 1))
+        rest = stride * now.along + stride**2 / 2
+        value = np.where(near, now.kl + rest, np.where(hit, now.kl, np.inf))
+        stuck = (gain < np.minimum(gap / 4, moved / 10)) | (gain < 1e-6 * gap)
+        arrived = (tidy & hit) | stuck
     else:
         assert goal.budget is not None
         spare = goal.budget - now.kl
-        room = now.along**2 + 2 * (spare + now.waste / 2)
+        room = now.along**2 + 2 * spare + now.waste
         stride = np.sqrt(np.maximum(room, 0.0)) - now.along
         hit = np.abs(spare) <= precision.miss * scale
-        # On the budget up to a small miss, the multiplier corrects the value to second order.
-        corrected = now.height - spare * now.spread / now.along
-        value = np.where(hit & tidy, corrected, np.where(spare >= 0, now.height, np.inf))
-        flat = (spare >= 0) & (gain * now.along <= precision.waste * scale * 1e-3) & (gain == 0)
-        arrived = (tidy & hit) | flat
+        # Close to the budget, the multiplier corrects the value up to second order.
+        corrected = now.height - np.minimum(spare * now.spread / np.abs(now.along), gain)
+        value = np.where(spare >= 0, now.height, np.inf)
+        value = np.where(hit & (tidy | (spare < 0)), corrected, value)
+        arrived = (tidy & hit) | ((spare >= 0) & (gain <= precision.waste * moved))
     return np.clip(stride, -_MAX_STRIDE, _MAX_STRIDE), value, arrived
 
 
 def _improves(now: _Batch, trial: _Batch, stride: Floats) -> Bools:
-    """Compare the KL spent plus the KL that the rest of the stride is forecast to cost."""
+    """Compare an augmented Lagrangian: the KL, plus a price on the part of the stride left."""
     left = stride + (trial.height - now.height) / now.spread
-    change = trial.kl - now.kl + now.along * (left - stride) + (left**2 - stride**2) / 2
+    change = trial.kl - now.kl + now.along * (left - stride) + left**2 - stride**2
     return change <= 1e-12 * np.abs(now.kl) + 1e-15
 
 
 def _next_pace(now: _Batch, trial: _Batch, taken: Floats, stride: Floats, pace: Floats) -> Floats:
     """The step that would have undone the observed change in `excess`."""
-    overlap = np.einsum("bm,bm,bm->b", trial.weights, trial.excess, now.excess)
-    fall = now.waste - overlap
-    change = now.waste - 2 * overlap + trial.waste
+    difference = now.excess - trial.excess
+    weighted = trial.weights * difference
+    fall, change = np.vecdot(weighted, now.excess), np.vecdot(weighted, difference)
     secant = np.where(fall > 0, taken * fall / change, 2.5 * taken)
     # After a long stride, the change says more about the stride than about the curvature.
     informative = stride**2 < taken**2 * now.waste
-    return np.where(informative, np.clip(secant, 0.01, 30.0), np.minimum(pace, 1.0))
+    return np.where(informative, np.clip(secant, 1e-3, 30.0), np.minimum(pace, 1.0))

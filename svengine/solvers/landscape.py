@@ -6,6 +6,7 @@ Directions with fewer cells than the widest are padded with cells of no weight.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -52,6 +53,13 @@ class ExpandedCells(Landscape):
             padded[: len(each)] = each
         self._per_share = np.divide(1, self.base, np.zeros(self.base.shape), where=self.base > 0)
         self.width = len(model.base)
+
+    @cached_property
+    def effects(self) -> Floats:
+        """(groups, m): the estimate plus each cell's mean influence, under the base weights."""
+        estimate, influence = self.model.at_base
+        scores, cells = self.model.base * influence, self.base.shape[1]
+        return estimate + self._per_share * [sums_by(each, scores, cells) for each in self.codes]
 
     def row_weights(self, shares: Floats, group: int) -> Floats:
         return self.model.base * (shares * self._per_share[group]).take(self.codes[group], axis=-1)

@@ -1,0 +1,238 @@
+"""One estimand against one threshold: its s-values and its shift curves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from svengine.arrays import Bools, Floats
+from svengine.cells import Cells
+from svengine.errors import ArgumentError, SolverError
+from svengine.intervals import directional_interval, linear_kl, overall_interval
+from svengine.models.base import LinearModel
+from svengine.movers import carrying_rows, describe_movers
+from svengine.noise import Evidence, weigh_cells
+from svengine.problem import Problem
+from svengine.results import OVERALL, Columns, SValue
+from svengine.sample import Sample
+from svengine.solvers.curves import trace_cells, trace_rows
+from svengine.solvers.directional import reach_along
+from svengine.solvers.landscape import ExpandedCells, over_cells
+from svengine.solvers.search import check_witness, reach
+from svengine.solvers.weights import effective_size, kl_divergence
+
+_CURVE_POINTS = 20
+_FLIP_POINT = 15  # of those; a curve goes a little past its flip
+_LARGEST_SHIFT = 2.0  # drawn where there is no flip
+
+
+@dataclass(frozen=True)
+class Direction:
+    cells: Cells
+    held_out: Bools | None = None  # the only rows that may test it, if the others chose it
+
+
+class Analysis:
+    def __init__(self, problem: Problem, threshold: float, directions: Sequence[Direction]) -> None:
+        if not isinstance(threshold, int | float | np.number) or not np.isfinite(threshold):
+            raise ArgumentError(f"The threshold must be a finite number, not {threshold!r}.")
+        self.problem, self.sample, self.threshold = problem, problem.sample, float(threshold)
+        self.directions = directions
+        model, self.target = problem.model.at_threshold(self.threshold)
+        self.smooth = problem if model is problem.model else Problem(problem.sample, model)
+
+    def overall(self, variables: Sequence[str]) -> SValue:
+        """`variables` are those whose movement under the witness is described."""
+        witness = self._overall_witness
+        kl = np.inf if witness is None else kl_divergence(witness, self.sample.base)
+        interval = overall_interval(self.smooth, witness, kl)
+        result = self._result(OVERALL, kl, float(np.exp(-kl)), interval)
+        if witness is None:
+            return result
+        rows, concentrated = carrying_rows(self.smooth, witness)
+        return replace(
+            result,
+            ess=effective_size(witness, self.sample.counts),
+            carrying_rows=rows,
+            concentrated=concentrated,
+            mover_columns=describe_movers(self.sample, variables, witness),
+            witness=partial(_as_series, self.sample, witness),
+        )
+
+    def directional(self) -> list[SValue]:
+        return [self._along(index) for index in range(len(self.directions))]
+
+    def overall_curve(self, budgets: Floats | None = None) -> Columns:
+        witness, base = self._overall_witness, self.sample.base
+        budgets = _default_budgets(witness, base) if budgets is None else budgets
+        positive = np.unique(budgets[budgets > 0])
+        if not positive.size or not self.problem.influence.any():
+            return self._curve(budgets, None)
+        return self._curve(budgets, trace_rows(self.problem.model, positive, witness))
+
+    def directional_curves(self, budgets: Floats | None = None) -> list[Columns]:
+        shifted = [self._shifted.get(index) for index in range(len(self.directions))]
+        grids = [
+            _default_budgets(shares, direction.cells.shares) if budgets is None else budgets
+            for shares, direction in zip(shifted, self.directions, strict=True)
+        ]
+        traced = {}
+        if self._movable and all(grid.any() for grid in grids):
+            cells = self._landscape
+            if self.smooth is not self.problem:
+                cells = over_cells(self.problem.model, cells.codes)
+            positive = [np.unique(grids[index][grids[index] > 0]) for index in self._movable]
+            curves = trace_cells(cells, positive, self._padded_witnesses)
+            traced = dict(zip(self._movable, curves, strict=True))
+        return [self._curve(grid, traced.get(index)) for index, grid in enumerate(grids)]
+
+    @cached_property
+    def _overall_witness(self) -> Floats | None:
+        witness = reach(self.smooth.model, self.target)
+        if witness is not None:
+            check_witness(self.smooth.model, witness, self.target)
+        return witness
+
+    @cached_property
+    def _evidence(self) -> list[Evidence]:
+        return [weigh_cells(self.smooth, d.cells, self.target, d.held_out) for d in self.directions]
+
+    @cached_property
+    def _movable(self) -> list[int]:
+        """Directions with several cells, but for those like a trial's arm, which change nothing."""
+        spread = np.sqrt(self.sample.base @ self.smooth.influence**2)
+        # A mean's cells agree exactly only by chance, and a quantile's curve moves even then.
+        linear = isinstance(self.smooth.model, LinearModel) and self.problem.influence.any()
+        return [
+            index
+            for index, each in enumerate(self._evidence)
+            if len(each.shares) > 1 and (linear or np.ptp(each.effects) > 1e-9 * spread > 0)
+        ]
+
+    @cached_property
+    def _landscape(self) -> ExpandedCells:
+        codes = [self.directions[index].cells.codes for index in self._movable]
+        return over_cells(self.smooth.model, codes)
+
+    @cached_property
+    def _padded_witnesses(self) -> list[Floats | None]:
+        return reach_along(self._landscape, self.target) if self._movable else []
+
+    @cached_property
+    def _shifted(self) -> dict[int, Floats]:
+        """The cell shares that reach the threshold, for each direction that has them."""
+        if self.smooth.estimate == self.target:
+            return {index: each.cells.shares for index, each in enumerate(self.directions)}
+        shifted = {}
+        for group, (index, shares) in enumerate(
+            zip(self._movable, self._padded_witnesses, strict=True)
+        ):
+            if shares is not None:
+                cells = self.directions[index].cells
+                try:
+                    weights = self._landscape.row_weights(shares, group)
+                    check_witness(self.smooth.model, weights, self.target)
+                except SolverError as error:
+                    raise SolverError(f"Along {cells.name!r}: {error}") from None
+                shifted[index] = shares[: len(cells.shares)]
+        return shifted
+
+    def _along(self, index: int) -> SValue:
+        direction, evidence = self.directions[index], self._evidence[index]
+        cells, shifted = direction.cells, self._shifted.get(index)
+        kl = np.inf if shifted is None else kl_divergence(shifted, cells.shares)
+        movable = index in self._movable or bool(cells.untestable)
+        tested_kl = kl if direction.held_out is None else linear_kl(evidence, self.target)
+        signal = 1 - evidence.noise_share
+        adjusted = float(np.exp(-tested_kl / signal)) if signal > 0 else float(tested_kl == 0)
+        low = high = adjusted
+        if movable:
+            low, high = directional_interval(self.smooth, cells, evidence, self.target, tested_kl)
+        result = self._result(
+            cells.name,
+            kl,
+            adjusted,
+            (min(low, adjusted), max(high, adjusted)),
+            p_noise=evidence.p_noise if movable else np.nan,
+            p_heterogeneity=evidence.p_heterogeneity if movable else np.nan,
+            wald=evidence.wald,
+            wald_df=evidence.df,
+            movable=movable,
+            testable=evidence.testable,
+            note=cells.note,
+            cell_columns=self._cell_columns(cells, evidence, shifted),
+        )
+        if shifted is None:
+            return result
+        witness = partial(_spread_over_rows, self.sample, cells, shifted)
+        ess = 1 / float(shifted**2 @ (1 / evidence.rows)) if direction.held_out is None else None
+        return replace(
+            result,
+            ess=ess or effective_size(witness().to_numpy(), self.sample.counts),
+            witness=witness,
+        )
+
+    def _result(
+        self, along: str, kl: float, adjusted: float, interval: tuple[float, float], **more: Any
+    ) -> SValue:
+        return SValue(
+            along=along,
+            estimate=self.problem.estimate,
+            std_error=self.problem.std_error,
+            threshold=self.threshold,
+            status="unreachable" if np.isinf(kl) else "solved",
+            s=float(np.exp(-kl)),
+            kl=float(kl),
+            s_adjusted=adjusted,
+            ci_low=interval[0],
+            ci_high=interval[1],
+            **{"ess": np.nan, "p_noise": np.nan} | more,
+        )
+
+    def _cell_columns(self, cells: Cells, evidence: Evidence, shifted: Floats | None) -> Columns:
+        # A quantile is solved through a share; this puts its cells on the quantile's own scale.
+        smooth_gap, scale = self.smooth.estimate - self.target, 1.0
+        if self.smooth is not self.problem and smooth_gap:
+            scale = (self.problem.estimate - self.threshold) / smooth_gap
+        count = len(cells.labels)
+        return {
+            "position": list(range(count)),
+            "cell": cells.labels,
+            "low": cells.low.tolist(),
+            "high": cells.high.tolist(),
+            "n": cells.counts.round().astype(int).tolist(),
+            "share": cells.shares.tolist(),
+            "shifted_share": [np.nan] * count if shifted is None else shifted.tolist(),
+            "effect": (
+                self.problem.estimate + scale * (evidence.effects - self.smooth.estimate)
+            ).tolist(),
+            "effect_se": (abs(scale) * np.sqrt(evidence.variances)).tolist(),
+        }
+
+    def _curve(self, budgets: Floats, traced: Floats | None) -> Columns:
+        """`traced` is on the distinct positive budgets; None means that nothing moves."""
+        bounds = np.full((2, len(budgets)), self.problem.estimate)
+        if traced is not None:
+            positive = budgets > 0
+            bounds[:, positive] = traced[:, np.unique(budgets[positive], return_inverse=True)[1]]
+        return {"kl": budgets.tolist(), "lower": bounds[0].tolist(), "upper": bounds[1].tolist()}
+
+
+def _default_budgets(witness: Floats | None, base: Floats) -> Floats:
+    """Evenly spaced in √kl, on which curves are nearly straight, and with the flip among them."""
+    kl = 0.0 if witness is None else kl_divergence(witness, base)
+    steps = np.arange(_CURVE_POINTS)
+    if kl > 1e-12:
+        return kl * (steps / _FLIP_POINT) ** 2
+    return np.clip(-np.log(base.min()), 0.1, _LARGEST_SHIFT) * (steps / steps[-1]) ** 2
+
+
+def _as_series(sample: Sample, weights: Floats) -> pd.Series:
+    return pd.Series(weights, sample.index, name="weight")
+
+
+def _spread_over_rows(sample: Sample, cells: Cells, shares: Floats) -> pd.Series:
+    return _as_series(sample, sample.base * (shares / cells.shares)[cells.codes])

@@ -1,0 +1,121 @@
+"""Cut a direction into cells. A directional shift changes their shares and nothing else."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from svengine.arrays import Floats, Ints, sums_by
+from svengine.errors import ArgumentError, TooLargeError
+from svengine.partition import MIN_CELL_ROWS, Partition, bins_or_levels, by_level, crossed, pooled
+from svengine.sample import Sample, is_quantity
+
+MIN_CELL_CLUSTERS = 10
+MAX_CELLS = 5_000
+
+Bins = int | str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cells(Partition):
+    name: str
+    shares: Floats
+    counts: Floats
+    clusters: Ints | None = None  # per cell, where the direction is constant within clusters
+    are_clusters: bool = False  # whether the direction is the cluster variable itself
+    untestable: str = ""  # why signal cannot be told from noise, if so
+
+    @property
+    def note(self) -> str:
+        merged = (
+            f"{self.pooled_levels} levels with under {MIN_CELL_ROWS} rows were pooled."
+            if self.pooled_levels > 1
+            else f"A level with under {MIN_CELL_ROWS} rows was pooled."
+        )
+        return " ".join(filter(None, [merged if self.pooled_levels else "", self.untestable]))
+
+
+def make_cells(sample: Sample, along: str | Sequence[str], bins: Bins = None) -> Cells:
+    """Quantile bins or levels of one column, or the crossed cells of several."""
+    names = list(along) if isinstance(along, list | tuple) else [along]
+    if not names:
+        raise ArgumentError("A direction needs at least one column.")
+    columns = [sample.column(name) for name in names]  # type: ignore[arg-type]
+    return cut(sample, " × ".join(map(str, names)), columns, bins)
+
+
+def cut(sample: Sample, name: str, columns: list[pd.Series], bins: Bins) -> Cells:
+    if not (bins is None or bins == "levels" or (isinstance(bins, int | np.integer) and bins > 1)):
+        raise ArgumentError(f"bins is a count of at least 2, or 'levels', not {bins!r}.")
+    counts = np.ones(sample.size) if sample.counts is None else sample.counts
+    by_cluster, is_cluster = _relation_to_clusters(sample, columns)
+    wanted = float(np.clip(round(sample.n ** (1 / 3)), 3, 64))
+    bin_weights = sample.counts
+    if by_cluster and not is_cluster:
+        assert sample.clusters is not None
+        wanted = min(wanted, sample.independent_units // MIN_CELL_CLUSTERS)
+        bin_weights = 1 / np.bincount(sample.clusters)[sample.clusters]
+    count = bins if bins is not None else max(int(wanted ** (1 / len(columns)) + 1e-9), 2)
+    as_levels = isinstance(count, str) or is_cluster
+
+    parts = [
+        by_level(column) if as_levels else bins_or_levels(column, int(count), bin_weights)
+        for column in columns
+    ]
+    whole = parts[0] if len(parts) == 1 else crossed(parts)
+    if bins != "levels" and not whole.binned:
+        whole = pooled(whole, sums_by(whole.codes, counts))
+    if len(whole.labels) > MAX_CELLS:
+        raise TooLargeError(
+            f"The direction {name!r} has {len(whole.labels):,} cells, and the limit is "
+            f"{MAX_CELLS:,}. Group its levels, or leave it out if it is an identifier."
+        )
+    clusters = None
+    if by_cluster:
+        assert sample.clusters is not None
+        cell_of_cluster = np.empty(sample.independent_units, dtype=np.intp)
+        cell_of_cluster[sample.clusters] = whole.codes
+        clusters = np.bincount(cell_of_cluster)
+    return Cells(
+        **vars(whole),
+        name=name,
+        shares=sums_by(whole.codes, sample.base),
+        counts=sums_by(whole.codes, counts),
+        clusters=clusters,
+        are_clusters=is_cluster,
+        untestable=_why_untestable(whole, sample.n, None if is_cluster else clusters),
+    )
+
+
+def looks_like_identifier(cells: Partition, n: int) -> bool:
+    return cells.pooled_levels > max(n / 2, 10)
+
+
+def _why_untestable(cells: Partition, n: int, clusters: Ints | None) -> str:
+    if looks_like_identifier(cells, n):
+        return "It looks like an identifier: nearly every row has a value of its own."
+    if cells.pooled_levels and (len(cells.labels) == 1 or cells.pooled_rows > n / 2):
+        return "Its levels have too few rows to be compared."
+    if clusters is not None and len(clusters) > 1 and clusters.min() < MIN_CELL_CLUSTERS:
+        return f"It varies only between clusters, and a cell has under {MIN_CELL_CLUSTERS} of them."
+    return ""
+
+
+def _relation_to_clusters(sample: Sample, columns: list[pd.Series]) -> tuple[bool, bool]:
+    """Whether the direction is constant within each cluster, and whether it names the clusters.
+
+    A measurement with a different value in each cluster is a covariate, not their name.
+    """
+    if sample.clusters is None or sample.independent_units == sample.n:
+        return False, False
+    names_them = False
+    for column in columns:
+        codes, levels = pd.factorize(column, use_na_sentinel=False)
+        of_cluster = np.empty(sample.independent_units, dtype=np.intp)
+        of_cluster[sample.clusters] = codes
+        if (of_cluster[sample.clusters] != codes).any():
+            return False, False
+        is_label = column.name == sample.cluster_name or not is_quantity(column)
+        names_them |= is_label and len(levels) == sample.independent_units
+    return True, names_them

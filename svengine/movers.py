@@ -1,0 +1,66 @@
+"""What the overall witness does: which variables it moves, and how few rows carry it."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from svengine.arrays import Floats, sums_by
+from svengine.problem import Problem
+from svengine.results import Columns
+from svengine.sample import Sample, as_numbers, is_quantity
+
+_MOST_SHOWN = 8
+_HANDFUL = 5
+
+
+def describe_movers(sample: Sample, names: Iterable[str], witness: Floats) -> Columns:
+    """The largest changes of a mean, or of a category's share, in standard deviations."""
+    moves = [move for name in names if (move := _move(sample, name, witness))]
+    moves.sort(key=lambda move: -abs(move[3]))
+    columns = zip(*moves[:_MOST_SHOWN], strict=True)
+    return dict(
+        zip(("variable", "mean", "shifted_mean", "shift_sd"), map(list, columns), strict=False)
+    )
+
+
+def carrying_rows(problem: Problem, witness: Floats) -> tuple[int, bool]:
+    """How few rows make up half of the move, and whether that is a handful of many."""
+    sample = problem.sample
+    parts = (witness - sample.base) * problem.influence
+    total = parts.sum()
+    if total == 0:
+        return 0, False
+    parts /= total
+    if sample.counts is None:
+        rows = int(np.searchsorted(np.cumsum(np.sort(parts[parts > 0])[::-1]), 0.5)) + 1
+    else:
+        order = np.argsort(-parts / sample.counts)[: np.count_nonzero(parts > 0)]
+        reached, counted = (np.append(0, np.cumsum(each[order])) for each in (parts, sample.counts))
+        rows = int(np.ceil(np.interp(0.5, reached, counted) - 1e-9))
+    return rows, rows <= min(_HANDFUL, max(sample.n / 20, 1))
+
+
+def _move(sample: Sample, name: str, witness: Floats) -> tuple[str, float, float, float] | None:
+    column, base = sample.column(name), sample.base
+    if not is_quantity(column):
+        codes, levels = pd.factorize(column, sort=True, use_na_sentinel=False)
+        before, after = sums_by(codes, base), sums_by(codes, witness)
+        if len(levels) == 1:
+            return None
+        shifts = (after - before) / np.sqrt(before * (1 - before))
+        top = int(np.argmax(np.abs(shifts) + 1e-9 * shifts))  # of two levels, the one that gains
+        return f"{name} = {levels[top]}", float(before[top]), float(after[top]), float(shifts[top])
+    values = as_numbers(column)
+    if not np.isfinite(mean := base @ values):
+        present = np.isfinite(values)
+        if not witness[present].any():
+            return None
+        values, base, witness = values[present], base[present], witness[present]
+        base, witness = base / base.sum(), witness / witness.sum()
+        mean = base @ values
+    centred = values - mean
+    change, spread = witness @ centred, np.sqrt(np.einsum("n,n,n->", base, centred, centred))
+    if spread <= 1e-14 * abs(mean):
+        return None
+    return str(name), float(mean), float(mean + change), float(change / spread)

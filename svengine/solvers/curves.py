@@ -1,0 +1,166 @@
+"""The least and the greatest estimate within each of several KL budgets.
+
+Each side of each curve is a track. A global search at its largest budget finds the branches. A
+few knots are solved from every branch, and the other budgets start from the knots' solutions.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+
+from svengine.arrays import Floats
+from svengine.models.base import LinearModel, Model
+from svengine.models.quantile import QuantileModel
+from svengine.solvers.descent import CURVE, FLOOR, ROUGH, Goal, descend
+from svengine.solvers.directional import cell_starts, screening
+from svengine.solvers.landscape import ExpandedCells, Landscape, Rows
+from svengine.solvers.linear_curves import SIDES, trace_linear, trace_quantile
+from svengine.solvers.search import SAME_OPTIMUM, explore, leaders
+from svengine.solvers.weights import kl_divergence
+
+_KNOTS = 4
+
+
+@dataclass
+class _Track:
+    group: int
+    side: float
+    budgets: Floats  # positive, increasing
+    branches: list[tuple[Floats, float]]  # a log ratio, and the KL at which it is an optimum
+    witness: tuple[Floats, float] | None = None  # the s-value's optimum, if it is on this side
+    forks: bool = False  # whether starts have ended at different optima
+    values: Floats = field(init=False)  # side × estimate
+    knots: dict[int, Floats] = field(default_factory=dict)  # best log ratio at some budgets
+
+    def __post_init__(self) -> None:
+        self.values = np.full(len(self.budgets), np.inf)
+
+    def knot_starts(self) -> Iterator[tuple[int, Floats]]:
+        knots = np.ceil(np.arange(1, _KNOTS + 1) * len(self.budgets) / _KNOTS).astype(int) - 1
+        jobs = [(index, branch) for index in np.unique(knots) for branch in self.branches]
+        if self.witness is not None:
+            nearest = int(np.argmin(np.abs(self.budgets - self.witness[1])))
+            jobs.append((nearest, self.witness))
+        for index, (log_ratio, kl) in jobs:
+            yield index, log_ratio * np.sqrt(self.budgets[index] / kl)
+
+    def other_starts(self) -> Iterator[tuple[int, Floats]]:
+        radii, known = np.sqrt(self.budgets), sorted(self.knots)
+        nodes = [0.0, *radii[known].tolist()]
+        smooth = not self.forks and len(known) == _KNOTS
+        for index, radius in enumerate(radii.tolist()):
+            if smooth and index not in known:
+                shares = _interpolation(nodes, radius)[1:]
+                yield index, sum(s * self.knots[k] for s, k in zip(shares, known, strict=True))
+            elif not smooth:
+                # The best branch may change between two knots, so try that of each.
+                before, after = [k for k in known if k < index], [k for k in known if k > index]
+                for knot in before[-1:] + after[:1]:
+                    yield index, self.knots[knot] * (radius / radii[knot])
+
+
+def trace_rows(model: Model, budgets: Floats, witness: Floats | None) -> Floats:
+    """(2, J): the lower and upper curve over all reweightings, at increasing positive budgets."""
+    if isinstance(model, QuantileModel):
+        return trace_quantile(model, None, budgets)
+    if isinstance(model, LinearModel):
+        return trace_linear(model.base, model.values, budgets)
+    rows, tracks = Rows(model), []
+    for side in SIDES:
+        branches = [(each, budgets[-1]) for each in explore(model, side, budget=budgets[-1])]
+        tracks.append(_Track(0, side, budgets, branches))
+    _add_witness(rows, tracks, witness)
+    # On many rows, one track's knots are as much as memory should hold.
+    for batch in [tracks] if rows.batch_size > 8 else [[track] for track in tracks]:
+        _follow(rows, batch)
+    return _curves(model, tracks)
+
+
+def trace_cells(
+    cells: ExpandedCells, budgets: Sequence[Floats], witnesses: Sequence[Floats | None]
+) -> list[Floats]:
+    """The same along each direction; `witnesses` are cell shares."""
+    model, groups = cells.model, range(len(budgets))
+    if isinstance(model, QuantileModel):
+        return [trace_quantile(model, cells.codes[g], budgets[g]) for g in groups]
+    if isinstance(model, LinearModel):
+        return [trace_linear(cells.base[g], cells.effects[g], budgets[g]) for g in groups]
+    tracks = [_Track(group, side, budgets[group], []) for group in groups for side in SIDES]
+    _find_branches(screening(cells), tracks)
+    pairs = [tracks[2 * group : 2 * group + 2] for group in groups]
+    for pair, witness in zip(pairs, witnesses, strict=True):
+        _add_witness(cells, pair, witness)
+    _follow(cells, tracks)
+    return [_curves(model, pair) for pair in pairs]
+
+
+def _find_branches(cells: ExpandedCells, tracks: list[_Track]) -> None:
+    starts = [cell_starts(cells, track.group, track.side).opening(5) for track in tracks]
+    owner = np.repeat(np.arange(len(tracks)), [len(each) for each in starts])
+    group, side, budget = np.array([(t.group, t.side, t.budgets[-1]) for t in tracks])[owner].T
+    ends = descend(cells, np.vstack(starts), group.astype(np.intp), Goal(side, None, budget), ROUGH)
+    moved = ends.value - side * cells.model.at_base.estimate
+    for index, track in enumerate(tracks):
+        own = owner == index
+        best = leaders(ends.value[own], moved[own], margin=0.5, most=3)
+        track.branches = [(each, track.budgets[-1]) for each in ends.log_ratio[own][best]]
+
+
+def _add_witness(landscape: Landscape, pair: list[_Track], witness: Floats | None) -> None:
+    """The s-value's own optimum is a branch too, so the curve meets the threshold at its KL."""
+    if witness is None:
+        return
+    group = np.array([pair[0].group])
+    base = landscape.base[group[0]]
+    live = base > 0
+    log_ratio = np.zeros(len(base))
+    log_ratio[live] = np.log(np.maximum(witness[live] / base[live], np.exp(FLOOR)))
+    kl = kl_divergence(witness[live], base[live])
+    reached = landscape.evaluate(witness[None], group, None).estimate[0]
+    if kl > 0:
+        pair[int(reached > landscape.model.at_base.estimate)].witness = log_ratio, kl
+
+
+def _follow(landscape: Landscape, tracks: list[_Track]) -> None:
+    _solve(landscape, ((t, *job) for t in tracks for job in t.knot_starts()), keep=True)
+    _solve(landscape, ((t, *job) for t in tracks for job in t.other_starts()), keep=False)
+    for track in tracks:
+        track.knots.clear()
+
+
+def _solve(landscape: Landscape, jobs: Iterator[tuple[_Track, int, Floats]], keep: bool) -> None:
+    """Descend from each job's start, and record the best value for its track and budget."""
+    while batch := list(islice(jobs, landscape.batch_size)):
+        group, side, budget = np.array([(t.group, t.side, t.budgets[i]) for t, i, _ in batch]).T
+        starts = np.array([start for _, _, start in batch])
+        ends = descend(landscape, starts, group.astype(np.intp), Goal(side, None, budget), CURVE)
+        origin = landscape.model.at_base.estimate
+        for (track, index, _), value, log_ratio in zip(
+            batch, ends.value, ends.log_ratio, strict=True
+        ):
+            best = track.values[index]
+            if np.isfinite(best):
+                track.forks |= abs(value - best) > SAME_OPTIMUM * abs(best - track.side * origin)
+            if value < best:
+                track.values[index] = value
+                if keep:
+                    track.knots[index] = log_ratio
+
+
+def _curves(model: Model, pair: list[_Track]) -> Floats:
+    """Weights within one budget are within every larger one, which makes each curve monotone."""
+    estimate = model.at_base.estimate
+    return np.array(
+        [t.side * np.minimum.accumulate(np.minimum(t.values, t.side * estimate)) for t in pair]
+    )
+
+
+def _interpolation(nodes: list[float], point: float) -> list[float]:
+    """Lagrange's weights on the values at `nodes`."""
+    return [
+        math.prod((point - other) / (node - other) for other in nodes if other != node)
+        for node in nodes
+    ]

@@ -1,0 +1,55 @@
+"""Shift curves of a mean and of a quantile. These are convex problems, and need no search."""
+
+import numpy as np
+
+from svengine.arrays import Floats, Ints, sums_by
+from svengine.models.quantile import QuantileModel
+from svengine.solvers.linear import lowest_within
+
+SIDES = (1.0, -1.0)  # the lower curve minimises the estimate, and the upper its negative
+
+
+def trace_linear(base: Floats, values: Floats, budgets: Floats) -> Floats:
+    step = max(400_000 // len(base), 1)
+    curves = np.empty((2, len(budgets)))
+    for curve, side in zip(curves, SIDES, strict=True):
+        for first in range(0, len(budgets), step):
+            part = budgets[first : first + step]
+            oriented = np.broadcast_to(side * values, (len(part), len(base)))
+            curve[first : first + step] = lowest_within(base, oriented, part)
+        curve[:] = side * np.minimum.accumulate(np.minimum(curve, side * (base @ values)))
+    return curves
+
+
+def trace_quantile(model: QuantileModel, codes: Ints | None, budgets: Floats) -> Floats:
+    """Bisect on the sorted values for the first at which the share below can, or must, reach q."""
+    ordered, weights = model.values[model.order], model.base[model.order]
+    below = np.cumsum(weights)
+    if codes is not None:
+        shares = sums_by(codes, model.base)
+        members = [np.flatnonzero(codes[model.order] == cell) for cell in range(len(shares))]
+        within = [np.append(0.0, np.cumsum(weights[each])) for each in members]
+
+    def extreme_share(last: Ints, side: float) -> Floats:
+        """The greatest (side 1) or least share of the weight on the sorted rows up to `last`."""
+        if codes is None:
+            share = below[last].clip(max=1 - 1e-16)
+            base, values = np.column_stack([share, 1 - share]), np.tile([1.0, 0.0], (len(last), 1))
+        else:
+            pairs = zip(members, within, strict=True)
+            sums = [total[np.searchsorted(rows, last, "right")] for rows, total in pairs]
+            base, values = shares, np.column_stack(sums) / shares
+        return -side * lowest_within(base, -side * values, budgets)
+
+    curves = []
+    for side in SIDES:
+        low, high = np.zeros(len(budgets), np.intp), np.full(len(budgets), len(ordered) - 1)
+        while (low < high).any():
+            middle = (low + high) // 2
+            enough = extreme_share(middle, side) >= model.q - side * 1e-9
+            low, high = (
+                np.where(enough, low, np.minimum(middle + 1, high)),
+                np.where(enough, middle, high),
+            )
+        curves.append(ordered[low])
+    return np.array(curves)
