@@ -126,9 +126,12 @@ def meta_analysis(
     study-level attributes for a meta-regression. `threshold` is the value that the between-study
     s-value asks the mean effect to reach.
     """
+    return pool_studies(read_studies(estimates, std_errors, studies), moderators, threshold)
+
+
+def pool_studies(given: Studies, moderators: Moderators | None, threshold: float) -> MetaAnalysis:
     if not np.isfinite(threshold):
         raise ArgumentError(f"`threshold` must be a finite number, not {threshold}.")
-    given = _read(estimates, std_errors, studies)
     values, variances = given.estimates[given.usable], given.std_errors[given.usable] ** 2
     notes = [f"Study {given.names[at]} is left out: {why}." for at, why in given.reasons.items()]
     if len(values) < 2:
@@ -186,7 +189,7 @@ def _pool(estimates: np.ndarray, variances: np.ndarray, threshold: float) -> dic
     return {name: float(value) for name, value in results.items()}
 
 
-def _read(estimates: Any, std_errors: Any, studies: Iterable[Any] | None) -> Studies:
+def read_studies(estimates: Any, std_errors: Any, studies: Iterable[Any] | None) -> Studies:
     index = estimates.index if isinstance(estimates, pd.Series) else None
     if index is not None and isinstance(std_errors, pd.Series):
         std_errors = _in_order(std_errors, index)

@@ -19,10 +19,10 @@ from svengine.models.glm import Likelihood
 from svengine.sample import Sample, draw_sample
 from svengine.solvers.descent import EXACT
 from svengine.solvers.landscape import Rows
-from svengine.solvers.search import as_weights, run
+from svengine.solvers.search import run
 from svengine.solvers.weights import effective_size, kl_divergence
 from svengine.transport.results import RiskTransfer
-from svengine.transport.risk_path import cross_validate, least_loss_within
+from svengine.transport.risk_path import as_weights, cross_validate, least_loss_within
 from svengine.transport.target_loss import Labelled, TargetLoss
 
 

@@ -8,7 +8,6 @@ import pandas as pd
 from svengine.arrays import Floats
 from svengine.solvers.descent import CURVE, ROUGH, Goal, Precision, descend
 from svengine.solvers.landscape import Rows
-from svengine.solvers.search import as_weights
 from svengine.solvers.weights import effective_size
 from svengine.transport.matching import fewest_rows
 from svengine.transport.target_loss import TargetLoss
@@ -45,7 +44,12 @@ def least_loss_within(model: TargetLoss, budgets: Floats, precision: Precision =
         group = np.zeros(count, dtype=np.intp)
         ends = descend(Rows(model), log_ratios[spent], group, goal, precision)
         log_ratios[spent] = ends.log_ratio
-    return np.array([as_weights(model.base, each) for each in log_ratios])
+    return as_weights(model.base, log_ratios)
+
+
+def as_weights(base: Floats, log_ratios: Floats) -> Floats:
+    weights = base * np.exp(log_ratios)
+    return weights / weights.sum(axis=-1, keepdims=True)
 
 
 def _candidates(model: TargetLoss) -> tuple[Floats, Floats]:

@@ -1,0 +1,200 @@
+"""`combine_studies` and `across_studies`: everything that several studies say together."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from svengine.api import audit
+from svengine.display import Displayed
+from svengine.errors import ArgumentError, NotEstimableError, SvengineError, did_you_mean
+from svengine.estimands import Estimand
+from svengine.meta import backtest
+from svengine.meta.between import site_interval
+from svengine.meta.directions import combine_directions
+from svengine.meta.frames import direction_lists, same_coding
+from svengine.meta.moderators import Moderators
+from svengine.meta.new_site import Prediction, predict_site
+from svengine.meta.pooling import MetaAnalysis, pool_studies, read_studies
+from svengine.meta.predictor import METHODS, Collection, Predictor, fit_predictors
+from svengine.meta.summary import MAX_MOMENTS, Summary, summarise_study
+from svengine.results import Columns
+from svengine.transport.results import Transfer
+
+
+@dataclass(frozen=True)
+class Backtest:
+    trusted_method: str
+    scores: Columns
+    predictions: Columns
+    collection: Collection
+    predictors: Mapping[str, Predictor]  # fitted on every study
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AcrossStudies(Displayed):
+    """One estimand term over several studies."""
+
+    pooled: MetaAnalysis
+    notes: tuple[str, ...]
+    direction_columns: Columns = field(repr=False)
+    shift_columns: Columns = field(repr=False)
+    range_columns: Columns = field(repr=False)
+    tested: Backtest | None = field(repr=False)
+
+    @property
+    def trusted_method(self) -> str | None:
+        """Which of "naive", "guided" and "all" the backtest favours; None without one."""
+        return self.tested.trusted_method if self.tested else None
+
+    @cached_property
+    def directions(self) -> pd.DataFrame:
+        """For each direction: the combined evidence, and the KL needed beside the KL observed."""
+        return pd.DataFrame(self.direction_columns, index=self.direction_columns.get("along"))
+
+    @cached_property
+    def shifts(self) -> pd.DataFrame:
+        """Each study's KL from the rest, along each direction."""
+        return pd.DataFrame(self.shift_columns, columns=["along", "study", "kl"])
+
+    @cached_property
+    def backtest(self) -> pd.DataFrame:
+        """For each method: the error and coverage on held-out studies."""
+        return pd.DataFrame(self.tested.scores, index=METHODS) if self.tested else pd.DataFrame()
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        """The backtest study by study."""
+        return pd.DataFrame(self.tested.predictions if self.tested else {})
+
+    def predict(self, target: Any, method: str | None = None) -> Prediction:
+        """The effect in a new site, from all studies and the site's table or published figures."""
+        if self.tested is None:
+            raise NotEstimableError(f"A prediction needs {backtest.MIN_STUDIES} audited studies.")
+        method = method or self.tested.trusted_method
+        if method not in METHODS:
+            raise ArgumentError(f"Unknown method {method!r}. {did_you_mean(method, METHODS)}")
+        return predict_site(self.tested.collection, self.tested.predictors[method], method, target)
+
+    def widen(self, transfer: Transfer) -> Transfer:
+        """A transfer from one of these studies, with its prediction interval filled in."""
+        tau2, k = self.pooled.tau2, self.pooled.k
+        if self.tested:
+            fit = self.tested.predictors.get(transfer.match, self.tested.predictors["naive"]).pooled
+            tau2, k = fit.tau2, fit.df + 1
+        low, high = site_interval(transfer.estimate, transfer.std_error, tau2, k)
+        return replace(transfer, pi_low=low, pi_high=high)
+
+    def to_columns(self) -> dict[str, Columns]:
+        """The tables as plain columns. A table without rows has no columns."""
+        tables = self.pooled.to_columns()
+        tables["pools"] |= {"trusted_method": [self.trusted_method], "notes": [list(self.notes)]}
+        return tables | {
+            "pool_directions": self.direction_columns,
+            "pool_ranges": self.range_columns,
+            "pool_backtests": self.tested.scores if self.tested else {},
+        }
+
+    def _summary(self) -> tuple[str, dict[str, object], pd.DataFrame | None]:
+        title, facts, _ = self.pooled._summary()
+        facts |= {"transfer to trust": self.trusted_method, "notes": " ".join(self.notes) or None}
+        shown = ["along", "p_combined", "times_worst", "kl_needed", "kl_observed_max", "ratio"]
+        return title, facts, self.directions.filter(shown)
+
+
+def combine_studies(
+    summaries: Mapping[Any, Summary],
+    *,
+    moderators: Moderators | None = None,
+    threshold: float = 0.0,
+) -> AcrossStudies:
+    """Combine the records of `summarise_study`, by study name.
+
+    A study known only from a table is {"estimate": ..., "std_error": ...}. It joins the pooling.
+    """
+    if not (
+        isinstance(summaries, Mapping)
+        and all(isinstance(each, Mapping) for each in summaries.values())
+    ):
+        raise ArgumentError("Give a mapping from each study's name to its summary.")
+    estimates = [each.get("estimate") for each in summaries.values()]
+    given = read_studies(
+        estimates, [each.get("std_error") for each in summaries.values()], summaries
+    )
+    stated = {
+        at: each["left_out"] for at, each in enumerate(summaries.values()) if "left_out" in each
+    }
+    pooled = pool_studies(
+        replace(given, reasons={**given.reasons, **stated}), moderators, threshold
+    )
+    audited = {
+        study: summary
+        for (study, summary), usable in zip(summaries.items(), given.usable, strict=True)
+        if usable and "directions" in summary
+    }
+    tables = combine_directions(audited if len(audited) > 1 else {}, pooled.estimate - threshold)
+    tested, notes = _run_backtest(audited)
+    return AcrossStudies(pooled, (*pooled.notes, *notes), *tables, tested)
+
+
+def across_studies(
+    frames: Mapping[Any, pd.DataFrame | Summary],
+    estimand: Estimand,
+    directions: Any = None,
+    *,
+    moderators: Moderators | None = None,
+    threshold: float = 0.0,
+    weights: str | None = None,
+    cluster: str | None = None,
+    weight_kind: str = "sampling",
+) -> AcrossStudies:
+    """Audit each study's table with the same coding of categories, and combine the audits.
+
+    A study that cannot be estimated is left out, with the reason. A direction may be absent from
+    some tables. In place of a table, a study may be {"estimate": ..., "std_error": ...}.
+    """
+    if not isinstance(frames, Mapping):
+        raise ArgumentError(
+            "Give a mapping from study names to tables: dict(list(df.groupby(...)))."
+        )
+    tables = {study: each for study, each in frames.items() if isinstance(each, pd.DataFrame)}
+    own_directions = direction_lists(tables, directions)
+    summaries: dict[Any, Any] = dict(frames)
+    options: dict[str, Any] = {"weights": weights, "cluster": cluster, "weight_kind": weight_kind}
+    for study, frame in same_coding(tables, estimand):
+        try:
+            own = own_directions[study]
+            result = audit(frame, estimand, own, curves=False, threshold=threshold, **options)
+            summaries[study] = summarise_study(result)
+        except ArgumentError:
+            raise
+        except SvengineError as error:
+            summaries[study] = {"left_out": str(error).rstrip(".")}
+    return combine_studies(summaries, moderators=moderators, threshold=threshold)
+
+
+def _run_backtest(audited: Mapping[Any, Summary]) -> tuple[Backtest | None, list[str]]:
+    if len(audited) < backtest.MIN_STUDIES:
+        why = f"No backtest of transfer: it needs the rows of {backtest.MIN_STUDIES} studies."
+        return None, [why]
+    folds = min(len(audited), backtest.MAX_FOLDS)
+    collection = Collection(list(audited.values()), folds)
+    notes = []
+    if not collection.moments:
+        notes.append(
+            "The backtest's methods all agree, since they have no covariates to match: the "
+            f"directions hold none, or more than {MAX_MOMENTS} moments."
+        )
+    predictors = fit_predictors(collection, np.ones(folds, dtype=bool))
+    held, estimates = backtest.hold_out(collection), collection.estimates
+    tau2 = {method: each.pooled.tau2 for method, each in predictors.items()}
+    return Backtest(
+        backtest.trusted_method(held, estimates),
+        backtest.scores(held, estimates, tau2),
+        backtest.predictions(held, estimates, list(audited)),
+        collection,
+        predictors,
+    ), notes

@@ -1,0 +1,139 @@
+"""Each direction over all studies: its evidence, the shift that flips it, and the shifts seen."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtrc
+
+from svengine.arrays import Floats
+from svengine.meta.shared_cells import Bins, gather_bins
+from svengine.meta.shifts import observed_shifts
+from svengine.meta.summary import Summary
+from svengine.noise import benjamini_hochberg
+from svengine.results import Columns, stacked
+from svengine.solvers.linear import tilt_to_mean
+from svengine.solvers.weights import kl_divergence
+from svengine.transport.balancing import inverse_root
+from svengine.transport.guide import Dependence
+
+
+@dataclass
+class _Direction:
+    p_values: list[float] = field(default_factory=list)
+    bins: dict[Any, Summary] = field(default_factory=dict)
+    studies: int = 0
+
+
+def combine_directions(
+    summaries: Mapping[Any, Summary], distance: float
+) -> tuple[Columns, Columns, Columns]:
+    """Tables of directions, of each study's shifts, and of ranges of shares.
+
+    `distance` is the pooled estimate minus the threshold.
+    """
+    times_worst = Counter(summary.get("worst") for summary in summaries.values())
+    rows, shifts, ranges = [], [], []
+    for along, direction in _by_direction(summaries).items():
+        row = dict.fromkeys(["kl_needed", "kl_observed_median", "kl_observed_max", "ratio"], np.nan)
+        p_values = [_fisher(direction.p_values)]
+        largest = None
+        if bins := gather_bins(direction.bins):
+            cells = bins.cells()
+            errors = np.array([summaries[study]["std_error"] for study in bins.studies])
+            p_common, needed = _common_pattern(bins, cells, errors, distance)
+            p_values.append(p_common)
+            observed = observed_shifts(bins, cells)
+            most = float(observed.max())
+            row = {
+                "kl_needed": needed,
+                "kl_observed_median": float(np.median(observed)),
+                "kl_observed_max": most,
+                "ratio": (needed / most) ** 0.5 if most else needed * np.inf,
+            }
+            largest = bins.studies[observed.argmax()] if np.ptp(observed) > 0 else None
+            shifts.append(_labelled(along, {"study": bins.studies, "kl": observed.tolist()}))
+            ranges.append(_labelled(along, bins.ranges()))
+        facts = {
+            "along": along,
+            "k": direction.studies,
+            "p_combined": _either(p_values),
+            "significant": False,
+            "times_worst": times_worst[along],
+        }
+        rows.append(
+            {
+                name: [value]
+                for name, value in (facts | row | {"largest_shift_study": largest}).items()
+            }
+        )
+    table = stacked(rows)
+    if table:
+        table["significant"] = benjamini_hochberg(np.array(table["p_combined"])).tolist()
+    return table, stacked(shifts), stacked(ranges)
+
+
+def _by_direction(summaries: Mapping[Any, Summary]) -> dict[str, _Direction]:
+    """A study counts for a direction if it has any values of it."""
+    directions: dict[str, _Direction] = defaultdict(_Direction)
+    for study, summary in summaries.items():
+        for along, own in summary.get("directions", {}).items():
+            direction = directions[along]
+            direction.studies += own["p"] is not None or own["bins"] is not None
+            if own["p"] is not None:
+                direction.p_values.append(own["p"])
+            if own["bins"] is not None:
+                direction.bins[study] = own["bins"]
+    return directions
+
+
+def _labelled(along: str, table: Columns) -> Columns:
+    return {"along": [along] * len(next(iter(table.values()))), **table}
+
+
+def _fisher(p_values: list[float]) -> float:
+    """Finds a modifier whatever its shape in each study."""
+    logs = np.log(np.maximum(p_values, 1e-300))
+    return float(chdtrc(2 * len(logs), -2 * logs.sum())) if p_values else np.nan
+
+
+def _either(p_values: list[float]) -> float:
+    """Bonferroni's p-value for any of the tests that could be made."""
+    made = [p for p in p_values if not np.isnan(p)]
+    return min(len(made) * min(made), 1.0) if made else np.nan
+
+
+def _common_pattern(
+    bins: Bins, cells: Floats, std_errors: Floats, distance: float
+) -> tuple[float, float]:
+    """Fit one effect per shared cell, from differences within studies only.
+
+    Returns the p-value for "the cells are alike", and the KL of the shift in their shares that
+    moves the pooled estimate by `distance`, with the part that noise contributes taken out.
+    """
+    shares = bins.shares_in(cells)
+    contrasts = cells - shares[bins.owners]
+    contrasts[np.abs(contrasts) < 1e-4] = 0  # a study in one cell, blurred by rounded shares
+    size = bins.n / bins.n.sum()
+    weight, scale = size[bins.owners], (size * std_errors / std_errors.max())[bins.owners]
+    # The last cell is the baseline, since the shares sum to 1.
+    rows = contrasts[:, :-1].T
+    evidence = Dependence(
+        spread=rows * (weight * bins.share) @ rows.T,
+        pull=rows @ (scale * bins.pull),
+        noise=rows * (scale**2 * bins.noise) @ rows.T,
+        n=bins.n.sum(),
+    )
+    wald, df = evidence.wald(np.eye(len(rows)))
+    if df == 0:  # it never varies within a study
+        return np.nan, np.nan
+    root = inverse_root(evidence.spread)
+    between = np.square(root @ evidence.pull).sum()
+    signal_share = 1 - np.vdot(root @ evidence.noise, root) / between if between else 0.0
+    effects = np.append(root.T @ (root @ evidence.pull), 0) * std_errors.max()
+    base = size @ shares / (size @ shares).sum()
+    flipped = tilt_to_mean(base, effects - base @ effects, -distance) if signal_share > 0 else None
+    needed = np.inf if flipped is None else kl_divergence(flipped, base) / signal_share
+    return float(chdtrc(df, wald)), float(needed)

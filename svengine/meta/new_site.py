@@ -1,0 +1,87 @@
+"""The effect in a site that has no outcomes yet, predicted from all the studies."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from svengine.arrays import Floats
+from svengine.errors import ArgumentError, DataError
+from svengine.meta.between import t_margin
+from svengine.meta.predictor import Collection, Moment, Predictor
+from svengine.meta.summary import covariate_rows
+from svengine.sample import Sample
+from svengine.transport.candidates import read_target
+from svengine.transport.published import read_figures
+from svengine.transport.variables import label, observed_mean, unseen_levels
+
+_FAR = 3  # standard deviations past the most extreme study's mean
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A new site's true effect, with its 95% prediction interval."""
+
+    method: str
+    estimate: float
+    pi_low: float
+    pi_high: float
+
+
+def predict_site(
+    collection: Collection, predictor: Predictor, method: str, target: Any
+) -> Prediction:
+    """Variables that the target lacks are taken to be as in the studies."""
+    site = read_target(target, None, None, None, "sampling")
+    given: dict[Moment, float] = {}
+    for name in dict.fromkeys(name for name, _ in collection.moments):
+        if not isinstance(site, Sample):
+            given |= _published(name, site[name]) if name in site else {}
+        elif name in site.frame.columns:
+            levels, rows = covariate_rows(site, name)
+            moments = [(name, level) for level in levels]
+            given |= zip(moments, observed_mean(rows, site.base), strict=True)
+    means = collection.place(given, given.values())
+    if collection.moments and np.isnan(means).all():
+        names = ", ".join(map(repr, dict.fromkeys(name for name, _ in collection.moments)))
+        raise ArgumentError(f"The target has none of the studies' covariates: {names}.")
+    _require_support(collection, predictor, given, means)
+    [estimate], [slope_variance] = predictor.predict(means[None])
+    sampling = predictor.explained / site.n if isinstance(site, Sample) else 0.0
+    margin = t_margin(predictor.variance + slope_variance + sampling, predictor.pooled.df)
+    return Prediction(method, float(estimate), float(estimate - margin), float(estimate + margin))
+
+
+def _published(name: str, figures: Any) -> dict[Moment, float]:
+    given = read_figures(name, figures)
+    if "mean" in given:
+        return {(name, None): given["mean"]}
+    total = sum(given.values())
+    return {(name, label(level)): share / total for level, share in given.items()}
+
+
+def _require_support(
+    collection: Collection, predictor: Predictor, given: dict[Moment, float], means: Floats
+) -> None:
+    """Slopes say nothing about a level, or a range of values, that no study has."""
+    matched = {
+        name for (name, _), slope in zip(collection.moments, predictor.slopes, strict=True) if slope
+    }
+    for name in matched:
+        own = {level: share for (each, level), share in given.items() if each == name}
+        unseen = {
+            str(level): 1.0 if level is None else own[level]
+            for level in own
+            if (name, level) not in collection.moments
+        }
+        lacking, unsupported = unseen_levels(name, unseen)
+        if unsupported:
+            raise DataError(lacking)
+    _, scales = collection.evidence(np.ones(collection.folds.max() + 1, dtype=bool))
+    low, high = np.fmin.reduce(collection.means), np.fmax.reduce(collection.means)
+    for at in np.flatnonzero(np.maximum(low - means, means - high) > _FAR * scales):
+        if (name := collection.moments[at][0]) in matched:
+            raise DataError(
+                f"The target's mean of {name!r} is {means[at]:.6g}, far outside the studies' "
+                f"means of {low[at]:.6g} to {high[at]:.6g}."
+            )

@@ -1,0 +1,140 @@
+"""One direction's bins from many studies, laid over cells that all of them share."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from svengine.arrays import Floats, Ints
+from svengine.meta.summary import RARE, Summary
+from svengine.results import Columns
+from svengine.transport.variables import label
+
+_MAX_CELLS = 10  # of a continuous variable; they keep about 95% of a normal shift's KL
+_MAX_LEVELS = 32
+_RANGE_CUTS = 50
+_ROWS_PER_LEVEL = 2  # that a typical study must expect, for a level to get its own cell
+
+
+@dataclass(frozen=True)
+class Bins:
+    """The m bins of k studies, end to end. Each study's last bin holds its missing values."""
+
+    studies: list[Any]
+    n: Floats  # (k,) effective rows
+    starts: Ints  # (k,) each study's first bin
+    owners: Ints  # (m,) each bin's study
+    share: Floats  # (m,)
+    pull: Floats
+    noise: Floats
+    levels: list[str | None] | None  # (m,) for a categorical direction
+    low: Floats  # (m,) for a numeric one; NaN for missing values
+    high: Floats
+
+    def shares_in(self, cells: Floats) -> Floats:
+        """From the part of each bin that is in each cell (m, c), each study's shares (k, c)."""
+        return np.add.reduceat(cells * self.share[:, None], self.starts)
+
+    def cells(self) -> Floats:
+        """(m, c): the part of each bin that lies in each shared cell."""
+        typical = float(np.median(self.n))
+        if self.levels is None:
+            up_to = self._up_to(self._cuts(int(np.clip(typical // 10, 4, _MAX_CELLS)), typical))
+            present = ~np.isnan(self.low)[:, None]
+            cells = np.hstack([np.diff(up_to, prepend=0.0, append=present), ~present])
+        else:
+            common = self._common_levels(_ROWS_PER_LEVEL / typical)
+            position = {level: at for at, level in enumerate([None, *common], start=1)}
+            codes = [position.get(level, 0) for level in self.levels]
+            cells = np.eye(len(position) + 1)[codes]
+        return cells[:, self.share @ cells > 0]
+
+    def ranges(self) -> Columns:
+        """The least and greatest share, over the studies, of each level or side of a cut."""
+        if self.levels is None:
+            cuts = self._cuts(_RANGE_CUTS, np.inf)
+            shares = self.shares_in(self._up_to(cuts))
+            above = (self.shares_in(~np.isnan(self.low)[:, None]) - shares).clip(0, 1)
+            names: Columns = {"level": [None] * len(cuts), "cut": cuts.tolist()}
+        else:
+            levels = self._common_levels(0.0)
+            shares = self.shares_in(np.array(self.levels)[:, None] == np.array(levels, object))
+            above = np.full_like(shares, np.nan)
+            names = {"level": levels, "cut": [None] * len(levels)}
+        return names | {
+            "share_min": shares.min(0).clip(0, 1).tolist(),
+            "share_max": shares.max(0).clip(0, 1).tolist(),
+            "above_min": above.min(0).tolist(),
+            "above_max": above.max(0).tolist(),
+        }
+
+    def _rows(self) -> Floats:
+        return self.share * self.n[self.owners] / self.n.sum()
+
+    def _common_levels(self, least_share: float) -> list[str]:
+        totals: Counter[Any] = Counter()
+        for level, share in zip(self.levels or (), self._rows().tolist(), strict=True):
+            totals[level] += share  # type: ignore[assignment]
+        del totals[None], totals[RARE]
+        ranked = totals.most_common(_MAX_LEVELS)
+        common = [level for level, share in ranked if share >= least_share]
+        return common if len(common) > 1 else [level for level, _ in ranked[:_MAX_CELLS]]
+
+    def _cuts(self, cells: int, typical_rows: float) -> Floats:
+        """Upper ends of all cells but the last: every value if there are few, else quantiles."""
+        present = ~np.isnan(self.low)
+        low, high = self.low[present], self.high[present]
+        values, codes = np.unique(low + (high - low) / 2, return_inverse=True)
+        discrete = (low == high).all() and len(values) <= max(
+            cells, min(typical_rows / 10, _MAX_LEVELS)
+        )
+        if discrete:
+            return values[:-1]
+        weight = np.bincount(codes, self._rows()[present]).cumsum()
+        at = np.searchsorted(weight, weight[-1] * np.arange(1, cells) / cells)
+        return np.unique(values[np.minimum(at, max(len(values) - 2, 0))])
+
+    def _up_to(self, cuts: Floats) -> Floats:
+        """(m, cuts): the part of each bin at or below each cut, taking it to be evenly filled."""
+        width = (self.high - self.low)[:, None]
+        past = cuts - self.low[:, None]
+        parts = np.divide(past, width, out=(past >= 0).astype(float), where=width > 0)
+        return parts.clip(0, 1, out=parts)
+
+
+def gather_bins(by_study: Mapping[Any, Summary]) -> Bins | None:
+    """None unless two studies have bins of the same kind."""
+    categorical = any("levels" in bins for bins in by_study.values())
+    if categorical:  # a file may hold as numbers what another holds as text
+        by_study = {
+            study: {"levels": [label(value) for value in bins.get("low", ())]} | bins
+            for study, bins in by_study.items()
+            if bins.get("low") == bins.get("high")
+        }
+    if len(by_study) < 2:
+        return None
+    each = list(by_study.values())
+    sizes = np.array([len(bins["share"]) for bins in each])
+
+    def joined(name: str, *for_missing: None) -> list[Any]:
+        return list(chain.from_iterable((*bins[name], *for_missing) for bins in each))
+
+    share, pull, noise = (np.array(joined(name)) for name in ("share", "pull", "noise"))
+    low, high = (
+        np.array([] if categorical else joined(end, None), float) for end in ("low", "high")
+    )
+    return Bins(
+        studies=list(by_study),
+        n=np.array([bins["n"] for bins in each]),
+        starts=sizes.cumsum() - sizes,
+        owners=np.repeat(np.arange(len(each)), sizes),
+        share=share,
+        pull=pull,
+        noise=noise,
+        levels=joined("levels", None) if categorical else None,
+        low=low,
+        high=high,
+    )
