@@ -1,6 +1,7 @@
 """One pass over each study, keeping what planning needs and a handle on the rows."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from flows.errors import describe
 from flows.retries import patiently
 from flows.spec import Spec, StudySpec
 from svengine.errors import DataError, SvengineError, did_you_mean
+from warehouse.errors import TransientReadError
 from warehouse.source import Source
 from warehouse.studies import SharedStudy, Study, gather_levels, load_study
 
@@ -113,21 +115,30 @@ def read_catalog(spec: Spec, folder: Path | None, unused_too: bool = False) -> C
     catalog = Catalog(folder)
     wanted = study_columns(spec)
     estimands = [each.build() for each in spec.estimands]
-    for study in spec.studies:
-        if study.name not in wanted and not unused_too:
-            continue
-        source = study.source(study.name, study.split_by)
-        try:
-            catalog.studies[study.name] = scan(
-                source, wanted.get(study.name, []), estimands, folder
-            )
-        except Exception as error:
-            catalog.unreadable[study.name] = describe(error)
+    waiting = [study for study in spec.studies if unused_too or study.name in wanted]
+
+    def read_waiting() -> None:
+        """Those that may yet succeed stay waiting, so that they all share each pause."""
+        for study in list(waiting):
+            source, columns = study.source(study.name, study.split_by), wanted.get(study.name, [])
+            try:
+                catalog.studies[study.name] = scan(source, columns, estimands, folder)
+                catalog.unreadable.pop(study.name, None)
+            except Exception as error:
+                catalog.unreadable[study.name] = describe(error)
+                if isinstance(error, TransientReadError):
+                    continue
+            waiting.remove(study)
+        if waiting:
+            raise TransientReadError
+
+    with suppress(TransientReadError):
+        patiently(read_waiting)
     return catalog
 
 
 def scan(source: Source, columns: list[str], estimands: list[Any], folder: Path | None) -> Scanned:
-    study = patiently(lambda: load_study(source, columns))
+    study = load_study(source, columns)
     unusable = dict(_unusable(study, columns))
     usable = {name: kind for name, kind in study.columns.items() if name not in unusable}
     parts = [None, *study.parts]

@@ -14,13 +14,14 @@ from flows.columns import (
     transfer_columns,
     unique,
 )
+from flows.costs import solve_memory, transfer_seconds
 from flows.errors import describe
 from flows.jobs import Entry, Job, Outcome, Stage, Subject, content_key
 from flows.ledger import Ledger
+from flows.retries import patiently
 from flows.spec import DataTable, EstimandSpec, PublishedSpec, Spec, TransferSpec
 from flows.spec.estimands import code_fingerprint
 from flows.terms import Outline, outline, with_term
-from flows.units import solve_memory
 from flows.weights import weights_table
 from svengine.errors import DataError
 from svengine.meta import site_interval
@@ -106,7 +107,7 @@ class _Planner:
                 job = TransferJob(
                     label=f"transfer {transfer.name}",
                     keys=[key],
-                    seconds=(0.03 + size * 2e-6) * (20 if term is None else 1),
+                    seconds=transfer_seconds(transfer, size),
                     memory=solve_memory(size, len(source_columns), found.width),
                     spec=spec,
                     term=term,
@@ -128,7 +129,7 @@ class _Planner:
         }
         if transfer.method == "risk":
             target_columns = list(estimand.columns)
-            options |= transfer.model_dump(include={"gamma"})
+            options |= {"gamma": transfer.gamma, "offset": spec.arguments.get("offset")}
         else:
             target_columns = self._variables()
             source_columns += target_columns
@@ -185,5 +186,5 @@ def _find_target(spec: Spec, transfer: TransferSpec, catalog: Catalog) -> Slice 
     if isinstance(target, DataTable):
         estimand = spec.estimand(transfer.estimand).build()
         source, columns = target.source(transfer.target_name), transfer_columns(spec, transfer)
-        return Slice(scan(source, columns, [estimand], catalog.folder), None)
+        return Slice(patiently(lambda: scan(source, columns, [estimand], catalog.folder)), None)
     return catalog.find(target) if isinstance(target, str) else target

@@ -14,6 +14,7 @@ from flows.columns import (
     required_columns,
     unique,
 )
+from flows.costs import audit_seconds, solve_memory
 from flows.jobs import Cause, Entry, Job, Outcome, Stage, Subject, Tables, Trouble, content_key
 from flows.ledger import Ledger
 from flows.spec import EstimandSpec, LearnedSpec, Spec
@@ -163,7 +164,7 @@ class _Planner:
             label=f"{self.spec.name} on {rows.name}",
             keys=list(to_solve),
             terms=list(to_solve.values()),
-            seconds=audit_seconds(rows.size, count, len(to_solve), self.spec.curves),
+            seconds=audit_seconds(self.spec, rows.size, count, len(to_solve)),
             memory=solve_memory(rows.size, len(columns), self.found.width),
             spec=self.spec,
             rows=rows.select(columns, levels),
@@ -199,13 +200,3 @@ class _Planner:
         if rows.part is None and split and is_label and rows.study.columns[split] == "number":
             return self.found.levels | {split: rows.study.levels[split]}
         return self.found.levels
-
-
-def audit_seconds(rows: int, directions: int, terms: int, curves: bool) -> float:
-    one = (1 + directions) * (0.003 + rows * 2e-7) * (4 if curves else 1)
-    return one * (1 + (terms - 1) / 3)
-
-
-def solve_memory(rows: int, columns: int, width: int) -> int:
-    """The frame, a few copies of the design, and its cross-products."""
-    return 8 * (rows * (columns + 3 * width + 8) + 64 * width**2)

@@ -53,8 +53,6 @@ def _transfer_problems(spec: Spec, transfer: TransferSpec, place: str) -> Iterat
             continue
         if transfer.method == "risk" and estimand.kind not in ("ols", "glm"):
             yield f"{place}: method 'risk' needs an estimand of kind 'ols' or 'glm'."
-        elif transfer.method == "risk" and estimand.arguments.get("offset"):
-            yield f"{place}: method 'risk' does not take a model with an offset."
         if transfer.terms and not estimand.is_regression:
             yield f"{place}: kind {estimand.kind!r} has no terms to choose from."
 

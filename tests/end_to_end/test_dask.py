@@ -17,7 +17,7 @@ from tests.flows.helpers import (
 
 pytest.importorskip("prefect_dask")
 
-# Each worker stops at a gate in its first unit, so that one is sure to be killed mid-batch.
+# This unit stops at a gate, so that its worker is sure to be killed mid-batch.
 GATED = """
 import os, pathlib, time
 
@@ -29,8 +29,16 @@ def equations(theta, data):
     return data[["y"]].to_numpy() - theta
 """
 GATED_ESTIMAND = """
+studies = ["trial"]
+
+[[studies]]
+name = "one site"
+path = "trial.parquet"
+where = "site = 1"
+
 [[estimands]]
 name = "level"
+studies = ["one site"]
 kind = "custom"
 columns = ["y"]
 equations = "gated:equations"
@@ -46,7 +54,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path):
         folder.mkdir()
         (folder / "gated.py").write_text(GATED)
         spec = SITES_SPEC.replace("curves = false", "") + GATED_ESTIMAND
-        write_spec(folder, spec, trial=trial(sites=30, rows=40))
+        write_spec(folder, spec, trial=trial(sites=30, rows=60))
     (local / "open").touch()
     run(local, "--workers", 1)
 
@@ -69,5 +77,5 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path):
         workers[int(busy.name.removeprefix("busy-"))].kill()
         (remote / "open").touch()
         assert process.wait(180) == 0, (remote / "output.log").read_text()
-    assert last_counts(remote) == (62, 0, 0)
+    assert last_counts(remote) == (32, 0, 0)
     assert results_of(remote) == results_of(local)

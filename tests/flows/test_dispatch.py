@@ -66,8 +66,8 @@ def test_no_more_runs_at_once_than_memory_holds():
 
 
 def test_a_study_too_large_is_refused_and_its_parts_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "available_memory", lambda: 100_000)
-    write_spec(tmp_path, SITES_SPEC, trial=trial(rows=300))
+    monkeypatch.setattr(workers, "available_memory", lambda: 1_000_000)
+    write_spec(tmp_path, SITES_SPEC, trial=trial(rows=3000))
     assert "split_by" in run(tmp_path, expect=1).stdout
     assert last_counts(tmp_path) == (3, 0, 1)
 

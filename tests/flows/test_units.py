@@ -92,7 +92,8 @@ def test_every_option_reaches_the_engine(tmp_path):
     assert len(read(tmp_path, "FROM shift_curves")) == len(expected.curves) > 0
 
 
-def test_broken_units_fail_alone_with_their_cause(tmp_path):
+def test_broken_units_fail_alone_with_their_cause(tmp_path, monkeypatch):
+    monkeypatch.setattr("flows.retries.DELAYS", ())
     rows = trial()
     tables = {
         "good": rows,
