@@ -10,7 +10,7 @@ from reports.stored import Row
 
 @dataclass(frozen=True)
 class CurveChart:
-    """One shift curve. Positions run from 0 to 100, rightwards and upwards."""
+    """One shift curve. Positions run from 0 to 100, rightwards and downwards."""
 
     band: str  # a path in tenths of a position, which keeps its numbers whole
     x_ticks: list[Tick]
@@ -20,28 +20,52 @@ class CurveChart:
     label_width: int  # of the longest y label, in characters
 
 
-def curve_chart(curve: Row, threshold: float, flip_kl: float | None) -> CurveChart | None:
-    """An estimate moves as the root of the budget, so that is the x axis. None for no curve."""
-    widest = max(curve.kl)
-    if widest <= 0:
-        return None
-    y = Scale.around([min(curve.lower), max(curve.upper), threshold])
+def curve_charts(
+    curves: Sequence[tuple[Row, Row]], threshold: float
+) -> list[tuple[Row, CurveChart]]:
+    """A chart for each s-value and its curve, most urgent first, on one x axis.
+
+    An estimate moves as the root of the budget, so that is the axis. It is long enough for every
+    finding, and short enough for the first curve to take a fifth of it.
+    """
+    ends = [max(curve.kl) for _, curve in curves]
+    if not any(ends):
+        return []
+    findings = [max(curve.kl) for result, curve in curves if result.significant]
+    widest = max([min(max(ends), 25 * next(filter(None, ends))), *findings])
+    ticks = root_ticks(widest)
+    return [(r, _curve_chart(curve, threshold, r.kl, widest, ticks)) for r, curve in curves]
+
+
+def _curve_chart(
+    curve: Row, threshold: float, flip_kl: float | None, widest: float, x_ticks: list[Tick]
+) -> CurveChart:
+    xs = [math.sqrt(kl / widest) for kl in curve.kl]
+    points = _cut_off(sorted(zip(xs, curve.lower, curve.upper, strict=True)))
+    y = Scale.around([threshold, min(p[1] for p in points), max(p[2] for p in points)])
     stretch = 1000 / (y.high - y.low)
-    lower, upper = [], []
-    for kl, least, greatest in sorted(zip(curve.kl, curve.lower, curve.upper, strict=True)):
-        x = round(1000 * math.sqrt(kl / widest))
-        lower.append(f"{x} {round((y.high - least) * stretch)}")
-        upper.append(f"{x} {round((y.high - greatest) * stretch)}")
-    y_ticks = y.ticks(stacked=True)
-    in_view = flip_kl is not None and flip_kl <= widest * (1 + 1e-9)
+    lower = [f"{round(1000 * x)} {round((y.high - v) * stretch)}" for x, v, _ in points]
+    upper = [f"{round(1000 * x)} {round((y.high - v) * stretch)}" for x, _, v in points]
+    y_ticks = [(round(100 - position, 1), label) for position, label in y.ticks(stacked=True)]
+    flip = math.inf if flip_kl is None else round(100 * math.sqrt(max(flip_kl, 0) / widest), 1)
     return CurveChart(
         band="M" + " ".join([*reversed(upper), *lower]),
-        x_ticks=root_ticks(widest),
+        x_ticks=x_ticks,
         y_ticks=y_ticks,
-        threshold=y(threshold),
-        flip=round(100 * math.sqrt(flip_kl / widest), 1) if flip_kl and in_view else None,
+        threshold=round(100 - y(threshold), 1),
+        flip=flip if flip <= 100 else None,
         label_width=max((len(label) for _, label in y_ticks), default=1),
     )
+
+
+def _cut_off(points: list[tuple[float, ...]]) -> list[tuple[float, ...]]:
+    """The line through these points, as far as x = 1."""
+    inside = [point for point in points if point[0] <= 1]
+    if len(inside) == len(points):
+        return points
+    last, beyond = inside[-1], points[len(inside)]
+    part = (1 - last[0]) / (beyond[0] - last[0])
+    return [*inside, tuple(a + part * (b - a) for a, b in zip(last, beyond, strict=True))]
 
 
 def sparkline(estimates: Sequence[float], low: float | None, high: float | None) -> str:
@@ -59,6 +83,4 @@ def forest_scale(estimates: list[float], ends: list[float], shown: list[float | 
     ordered = sorted(finite(ends))
     quarter = len(ordered) // 4
     core = Scale.around([*ordered[quarter : len(ordered) - quarter], *shown])
-    reach = 1.5 * (core.high - core.low)
-    near = [v for v in finite([*estimates, *ends]) if core.low - reach <= v <= core.high + reach]
-    return Scale.around([*near, *shown])
+    return core.towards([*estimates, *ends])

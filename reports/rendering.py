@@ -29,6 +29,7 @@ def _environment() -> Environment:
     environment.filters.update(
         number=display.format_number,
         to_precision=display.format_to_precision,
+        within=display.format_within,
         estimate=display.format_estimate,
         interval=display.format_interval,
         s=display.format_s,
@@ -36,6 +37,7 @@ def _environment() -> Environment:
         p=display.format_p,
         share=display.format_share,
         exact=words.exact,
+        s_range=words.s_range,
         whole=words.whole,
         weight=words.weight,
         percent=words.percent,

@@ -30,6 +30,12 @@ class Scale:
             margin = _MARGIN * (high - low)
         return cls(low - margin, high + margin)
 
+    def towards(self, values: Iterable[float | None]) -> "Scale":
+        """Widened to show these too, but for any so far out that the rest would be squeezed."""
+        reach = 1.5 * (self.high - self.low)
+        near = [v for v in finite(values) if self.low - reach <= v <= self.high + reach]
+        return Scale.around([self.low, self.high, *near])
+
     def __call__(self, value: float) -> float:
         return round(min(max(100 * (value - self.low) / (self.high - self.low), 0), 100), 1)
 

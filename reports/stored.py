@@ -21,16 +21,17 @@ TREND_RUNS = 10
 
 _WANTED = "key IN (FROM wanted_keys)"
 
-# A unit's finding is its most dangerous direction among those that pass the noise test.
+# A unit's worst direction is a finding only if it passes the noise test.
 _UNITS = f"""
     WITH units AS MATERIALIZED (
         SELECT *, row_number() OVER () AS position FROM all_runs.rankings WHERE run_id = $1
     ), findings AS (
         SELECT key,
-            arg_max(along, (s_adjusted, -ordinal)) FILTER (significant) AS finding,
-            max(s_adjusted) FILTER (significant) AS finding_s,
+            max(along) FILTER (significant AND along = worst_direction) AS finding,
+            max(s_adjusted) FILTER (significant AND along = worst_direction) AS finding_s,
             list(along ORDER BY ordinal) FILTER (movable AND along <> '{OVERALL}') AS movable
-        FROM store.s_values WHERE key IN (SELECT key FROM units) GROUP BY key
+        FROM store.s_values JOIN (SELECT DISTINCT key, worst_direction FROM units) USING (key)
+        GROUP BY key
     )
     SELECT * FROM units LEFT JOIN findings USING (key) ORDER BY position
 """

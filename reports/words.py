@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from svengine.display import MISSING, format_number, format_share
+from svengine.display import MISSING, format_number, format_s, format_share
 
 # In the order in which they need attention.
 VERDICT_MEANINGS = {
@@ -55,6 +55,11 @@ def percent(value: float | None) -> str:
 def weight(share: float | None) -> str:
     """One of many small shares, as a percentage."""
     return MISSING if share is None else f"{format_number(100 * share, 2)}%"
+
+
+def s_range(low: float | None, high: float | None) -> str:
+    """An interval for s, or one value where its ends read the same."""
+    return " to ".join(dict.fromkeys([format_s(low), format_s(high)]))
 
 
 def counted(count: int | None, singular: str, plural: str = "") -> str:

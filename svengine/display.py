@@ -33,25 +33,32 @@ def format_to_precision(value: float | None, precision: float | None) -> str:
     """A value rounded where `precision`, such as its standard error, has its second digit."""
     if not (value and precision and math.isfinite(value) and 0 < precision < math.inf):
         return format_number(value)
+    if abs(value) < 1e-8 * precision:  # zero, but for rounding error
+        return "0"
     decimals = 1 - math.floor(math.log10(precision))
-    digits = math.floor(math.log10(abs(round(value, decimals) or value))) + 1 + decimals
     # One digit at least, so that an interval's end just short of zero keeps its sign.
+    value = round(value, max(decimals, 0)) or value
+    digits = math.floor(math.log10(abs(value))) + 1 + decimals
     return format_number(value, min(max(digits, 1), 10))
 
 
+def format_within(value: float | None, low: float | None, high: float | None) -> str:
+    """A value, with the digits that the width of an interval supports."""
+    return format_to_precision(value, None if low is None or high is None else (high - low) / 2)
+
+
 def format_interval(low: float | None, high: float | None) -> str:
-    """An interval, with the digits that its width supports."""
+    """An interval in brackets."""
     if low is None or high is None or math.isnan(low) or math.isnan(high):
         return MISSING
-    precision = (high - low) / 2
-    return f"[{format_to_precision(low, precision)}, {format_to_precision(high, precision)}]"
+    return f"[{format_within(low, low, high)}, {format_within(high, low, high)}]"
 
 
 def format_estimate(value: float | None, low: float | None, high: float | None) -> str:
     """An estimate followed by its interval, where it has one."""
     if low is None or high is None or math.isnan(high - low):
         return format_number(value)
-    return f"{format_to_precision(value, (high - low) / 2)} {format_interval(low, high)}"
+    return f"{format_within(value, low, high)} {format_interval(low, high)}"
 
 
 def format_s(value: float | None) -> str:
@@ -74,7 +81,9 @@ def format_kl(value: float | None) -> str:
 
 def format_p(value: float | None) -> str:
     """A p-value."""
-    return "<0.001" if value is not None and value < 0.001 else format_s(value)
+    if value is None or math.isnan(value):
+        return MISSING
+    return "<0.001" if value < 0.001 else ">0.999" if value > 0.999 else f"{value:.3f}"
 
 
 def format_share(value: float | None) -> str:

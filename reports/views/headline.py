@@ -1,5 +1,7 @@
 """The one plain sentence that opens a unit's page."""
 
+import re
+from itertools import accumulate
 from typing import NamedTuple
 
 from reports import words
@@ -8,6 +10,8 @@ from svengine.display import format_estimate, format_share
 
 _MOST_LEVELS_NAMED = 3
 _MOST_OF_THE_SHIFT = 0.8
+# A cell of dates has no numeric bounds, only its label.
+_DATES = re.compile(r"\d{4}-\d\d-\d\d[\d :.+-]*( to [\d :.+-]+)?")
 
 
 class Group(NamedTuple):
@@ -51,14 +55,16 @@ def headline(unit: Row, cells: list[Row], ranges: list[Row]) -> str:
             return f"{subject}, {estimate}, cannot be told apart from {threshold}."
         case "no_directions":
             return f"{subject} is {side}, but no audited variable could put that to the test."
-    return f"These data cannot tell whether {subject.lower()} would hold in another population."
+    return f"{subject} is {estimate} here, but these data cannot tell if it would hold elsewhere."
 
 
 def shift_in_words(along: str | None, cells: list[Row], ranges: list[Row]) -> str:
     """Completes "The effect can turn negative if ..."."""
     if along is None or not cells or any(cell.shifted_share is None for cell in cells):
         return f"the mix of {along or 'rows'} shifts"
-    groups = [*_runs_of_values(along, cells), *_sets_of_levels(along, cells)]
+    ordered = [cell for cell in cells if _is_ordered(cell)]
+    levels = [cell for cell in cells if not _is_ordered(cell)]
+    groups = [*_runs_in_order(along, ordered), *_sets_of_levels(along, levels)]
     # The first of the near-best, since simpler groups come first.
     best = max(abs(group.change) for group in groups)
     group = next(group for group in groups if abs(group.change) >= 0.9 * best)
@@ -71,36 +77,42 @@ def shift_in_words(along: str | None, cells: list[Row], ranges: list[Row]) -> st
     return text + _real_range(group, [row for row in ranges if row.along == along])
 
 
+def _is_ordered(cell: Row) -> bool:
+    return cell.high is not None or _DATES.fullmatch(cell.cell) is not None
+
+
 def _told_apart(before: float, after: float) -> tuple[str, str]:
     if format_share(before) != format_share(after):
         return format_share(before), format_share(after)
     return f"{before:.2%}", f"{after:.2%}"
 
 
-def _runs_of_values(along: str, cells: list[Row]) -> list[Group]:
-    """For a numeric direction: each tail, those that gain first, then each run in the middle."""
-    ordered = [cell for cell in cells if cell.high is not None]
-    tails = []
-    for split in range(1, len(ordered)):
-        cut = ordered[split - 1].high
-        below, above = ordered[:split], ordered[split:]
-        low_name = _one_value(along, below) or f"{along} up to {_value(cut)}"
-        high_name = _one_value(along, above) or f"{along} above {_value(cut)}"
-        tails += [Group(low_name, below, cut=cut), Group(high_name, above, cut=cut, above_cut=True)]
-    middles = [
-        Group(
-            _one_value(along, run)
-            or f"{along} from {_value(run[0].low)} to {_value(run[-1].high)}",
-            run,
-        )
-        for start in range(1, len(ordered) - 1)
-        for run in (ordered[start:end] for end in range(start + 1, len(ordered)))
+def _runs_in_order(along: str, cells: list[Row]) -> list[Group]:
+    """Along numbers or dates: the tails that change most, the gainer first, then the best run."""
+    if len(cells) < 2:
+        return []
+    gained = [0.0, *accumulate(cell.shifted_share - cell.share for cell in cells)]
+    inner = range(1, len(cells))
+    tails = [
+        _run(along, cells, 0, max(inner, key=lambda end: abs(gained[end]))),
+        _run(along, cells, max(inner, key=lambda start: abs(gained[-1] - gained[start])), None),
     ]
-    return sorted(tails, key=lambda group: -group.change) + middles
+    start, end = sorted(gained.index(extreme(gained)) for extreme in (min, max))
+    best_run = [_run(along, cells, start, end)] if 0 < start < end < len(cells) else []
+    return sorted(tails, key=lambda group: -group.change) + best_run
 
 
-def _one_value(along: str, cells: list[Row]) -> str:
-    return f"{along} = {_value(cells[0].low)}" if cells[0].low == cells[-1].high else ""
+def _run(along: str, cells: list[Row], start: int, end: int | None) -> Group:
+    run = cells[start:end]
+    if run[0].high is None:
+        first, last = run[0].cell.split(" to ")[0], run[-1].cell.split(" to ")[-1]
+    else:
+        first, last = _value(run[0].low), _value(run[-1].high)
+    name, cut, above = f"from {first} to {last}", None, end is None
+    if run[0].high is not None and (above or start == 0):
+        cut = cells[start - 1].high if above else run[-1].high
+        name = f"{'above' if above else 'up to'} {_value(cut)}"
+    return Group(f"{along} {f'= {first}' if first == last else name}", run, None, cut, above)
 
 
 def _value(value: float) -> str:
@@ -109,7 +121,7 @@ def _value(value: float) -> str:
 
 def _sets_of_levels(along: str, cells: list[Row]) -> list[Group]:
     """The levels that gain most, and those that lose most: one of them, then two, then three."""
-    levels = sorted((c for c in cells if c.high is None), key=lambda c: c.share - c.shifted_share)
+    levels = sorted(cells, key=lambda cell: cell.share - cell.shifted_share)
     groups = []
     for count in range(1, min(len(levels), _MOST_LEVELS_NAMED) + 1):
         for chosen in (levels[:count], levels[::-1][:count]):

@@ -40,6 +40,10 @@ class HeatMap:
     findings: Counter[str] = field(default_factory=Counter)  # by direction, those with none too
 
     @property
+    def estimands(self) -> list[str]:
+        return sorted({row.estimand for row in self.rows})
+
+    @property
     def directions(self) -> list[str]:
         shown = {along for along, _ in self.findings.most_common(MAX_COLUMNS)}
         return [along for along in self.findings if along in shown]
@@ -63,7 +67,7 @@ def heat_maps(stored: StoredRun, links: Links) -> Heat:
 
     rows = [
         _unit_row(unit, s_values[unit.key], links)
-        for unit in sorted(units, key=lambda unit: (unit.study, unit.term or ""))
+        for unit in sorted(units, key=lambda unit: (unit.study, (unit.term or "").lower()))
     ] + [_pool_row(pool, stored.pool_directions[pool.key], links) for pool in pools]
     maps: list[HeatMap] = []
     for row in sorted(rows, key=lambda row: row.estimand):
@@ -85,17 +89,17 @@ def _place(row: HeatRow, maps: list[HeatMap]) -> None:
 
 
 def _unit_row(unit: Row, s_values: list[Row], links: Links) -> HeatRow:
-    cells = {r.along: _unit_cell(r, unit.cutoff) for r in s_values if r.along != OVERALL}
+    cells = {r.along: _unit_cell(r, unit) for r in s_values if r.along != OVERALL}
     return HeatRow(unit.estimand, f"{unit.study} · {unit.term}", links.unit(unit), cells)
 
 
-def _unit_cell(result: Row, cutoff: float | None) -> Cell:
+def _unit_cell(result: Row, unit: Row) -> Cell:
     if result.movable and not result.testable:
         return _UNTESTED
     if not result.significant:
         return _NOISE if result.status == "solved" else _NO_FLIP
-    past_cutoff = (result.s_adjusted or 0) >= (cutoff or 0)
-    return Cell("hot" if past_cutoff else "warm", format_s(result.s_adjusted))
+    fragile = unit.verdict == "fragile" and (result.s_adjusted or 0) >= (unit.cutoff or 0)
+    return Cell("hot" if fragile else "warm", format_s(result.s_adjusted))
 
 
 def _pool_row(pool: Row, directions: list[Row], links: Links) -> HeatRow:

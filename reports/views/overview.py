@@ -10,6 +10,7 @@ from reports.scales import LogScale
 from reports.stored import Row, StoredRun
 from reports.views.heat_map import heat_maps
 from reports.views.links import Links
+from reports.views.pool import other_side
 
 _CHANGES = {
     "new_failure": ("new failure", "new failures"),
@@ -47,6 +48,7 @@ def overview(stored: StoredRun, links: Links, runs: list[Row]) -> dict[str, Any]
         "counts": counts,
         "part_counts": Counter(unit.verdict for unit in units if unit.parent is not None),
         "alarms": _alarms(units),
+        "uneven_pools": [(p, other_side(p)) for p in stored.pools if other_side(p)],
         "changes": changes,
         "change_summary": _change_summary(changes),
         "failures": _by_cause(failures),
@@ -68,12 +70,17 @@ def _headline(counts: Counter[str], failures: int) -> str:
         count = counts[verdict]
         return f"{words.whole(count) if count else 'none'} {'are' if count > 1 else 'is'} {verdict}"
 
-    failed = f" {words.whole(failures)} failed to compute." if failures else ""
-    if not counts:
-        return "This run has no results." + failed
     verdicts = ["violated"] * bool(counts["violated"]) + ["fragile", "stable"]
     total = words.counted(counts.total(), "result")
-    return f"Of {total}, {words.listed([how_many(each) for each in verdicts])}.{failed}"
+    found = f"Of {total}, {words.listed([how_many(each) for each in verdicts])}."
+    sentences = [found if counts else "This run has no results."]
+    if counts["undetermined"]:
+        sentences.append(f"For {words.whole(counts['undetermined'])}, the data cannot tell.")
+    if failures:
+        sentences.append(
+            f"There {'were' if failures > 1 else 'was'} {words.counted(failures, 'failure')}."
+        )
+    return " ".join(sentences)
 
 
 def _change_summary(changes: list[Row]) -> str:

@@ -1,5 +1,6 @@
 """The page of one estimand term across studies."""
 
+import math
 from typing import Any, NamedTuple
 
 from reports import words
@@ -39,13 +40,13 @@ def pool_page(
     noun = words.noun(next((unit.kind for unit in units.values()), None))
     pooled = sorted((s for s in studies if not s.left_out), key=lambda s: -s.estimate)
     forest = [_tree(study, units.get(study.study), links) for study in pooled]
-    in_turn = _most_influential(pooled, pool)
+    in_turn = _most_influential(pooled, pool) if pool.k > 2 else []
     directions = sorted(directions, key=lambda d: (not d.significant, d.p_combined or 0))
     return {
         "pool": pool,
         "noun": noun,
         "headline": _headline(pool, noun),
-        "yardsticks": [_yardstick(d) for d in directions if d.significant],
+        "yardstick": _yardstick(pool, [d for d in directions if d.significant]),
         "forest": forest,
         "many": len(forest) >= MANY_STUDIES,
         "scale": _forest_scale(pool, forest),
@@ -77,17 +78,24 @@ def _tree(study: Row, unit: Row | None, links: Links) -> Tree:
 def _forest_scale(pool: Row, forest: list[Tree]) -> Scale:
     estimates = [tree.study.estimate for tree in forest]
     ends = [end for tree in forest for end in (tree.low, tree.high)]
-    # With two or three studies, the pooled intervals can dwarf every study's own.
-    intervals = [pool.ci_low, pool.ci_high, pool.pi_low, pool.pi_high]
-    if len(forest) <= 3:
-        return forest_scale(estimates, ends + intervals, [*estimates, pool.threshold])
-    return forest_scale(estimates, ends, [*intervals, pool.threshold])
+    # From two or three studies, the prediction interval would dwarf every study's own.
+    expected = [pool.pi_low, pool.pi_high] if pool.k > 3 else []
+    return forest_scale(estimates, ends, [pool.ci_low, pool.ci_high, pool.threshold, *expected])
 
 
 def _most_influential(studies: list[Row], pool: Row) -> list[Row]:
     refitted = [study for study in studies if study.loo_estimate is not None]
     refitted.sort(key=lambda study: -abs(study.loo_estimate - pool.estimate))
     return sorted(refitted[:MAX_LEFT_OUT_IN_TURN], key=lambda study: -study.loo_estimate)
+
+
+def other_side(pool: Row) -> str:
+    """The side, if any, that the pooled interval rules out but a new study may fall on."""
+    if None in (pool.ci_low, pool.ci_high, pool.pi_low, pool.pi_high, pool.threshold):
+        return ""
+    if pool.pi_low <= pool.threshold < pool.ci_low or pool.ci_high < pool.threshold <= pool.pi_high:
+        return words.side(pool.ci_high < pool.threshold, pool.threshold)
+    return ""
 
 
 def _headline(pool: Row, noun: str) -> str:
@@ -98,23 +106,28 @@ def _headline(pool: Row, noun: str) -> str:
     if pool.pi_low is None:
         return f"{opening}, but that is too few to predict a new study."
     expected = format_interval(pool.pi_low, pool.pi_high)
-    above = pool.estimate > pool.threshold
-    if pool.pi_low <= pool.threshold <= pool.pi_high:
-        other_side = words.side(not above, pool.threshold)
-        return f"{opening}, but in a new study it could be {other_side}: expect {expected}."
-    same_side = words.side(above, pool.threshold)
+    if other_side(pool):
+        return f"{opening}, but in a new study it could be {other_side(pool)}: expect {expected}."
+    same_side = words.side(pool.estimate > pool.threshold, pool.threshold)
     return f"{opening}, and in a new study it should be {same_side} too: expect {expected}."
 
 
-def _yardstick(direction: Row) -> str:
-    along, among = direction.along, f"among your {words.counted(direction.k, 'study', 'studies')}"
-    if direction.kl_needed == float("inf"):
-        return f"It varies with {along}, but no shift in {along} alone flips the pooled estimate."
-    if not finite([direction.ratio]):
-        return f"It varies with {along}, but no shift in {along} was measured {among}."
-    ratio = format_number(direction.ratio, 2)
-    if direction.ratio >= 1:
-        return f"Flipping it takes a shift in {along} {ratio} times as large as any {among}."
-    return (
-        f"Flipping it takes a shift in {along} only {ratio} times as large as the largest {among}."
+def _yardstick(pool: Row, findings: list[Row]) -> str:
+    """What the estimate varies with, and the flip that is nearest to a shift really seen."""
+    if not findings:
+        return ""
+    varies = f"It varies with {words.listed([each.along for each in findings], most=5)}."
+    if pool.ci_low <= pool.threshold <= pool.ci_high:
+        return varies
+    if all(each.kl_needed == math.inf for each in findings):
+        return f"{varies} No shift in one such variable flips the pooled estimate."
+    measured = [each for each in findings if finite([each.ratio])]
+    if not measured:
+        return varies
+    nearest = min(measured, key=lambda each: each.ratio)
+    ratio = format_number(nearest.ratio, 2)
+    size = (
+        f"{ratio} times as large as any" if nearest.ratio >= 1 else f"only {ratio} of the largest"
     )
+    studies = words.counted(nearest.k, "study", "studies")
+    return f"{varies} Flipping it takes a shift in {nearest.along} {size} among your {studies}."

@@ -5,7 +5,7 @@ from typing import Any
 from reports import words
 from reports.scales import Scale, finite
 from reports.stored import Row
-from svengine.display import format_estimate, format_number, format_to_precision
+from svengine.display import format_estimate, format_number, format_within
 
 
 def transfer_page(transfer: Row, balance: list[Row]) -> dict[str, Any]:
@@ -15,7 +15,9 @@ def transfer_page(transfer: Row, balance: list[Row]) -> dict[str, Any]:
     return {
         "transfer": t,
         "headline": _risk_headline(t) if t.method == "risk" else _moments_headline(t),
-        "scale": Scale.around([t.naive, t.estimate, t.ci_low, t.ci_high, t.pi_low, t.pi_high]),
+        "scale": Scale.around([t.naive, t.estimate, t.ci_low, t.ci_high]).towards(
+            [t.pi_low, t.pi_high]
+        ),
         "loss_scale": Scale(0, max(finite([t.naive_loss, t.loss]), default=0) or 1),
         "balance": balance,
         "gap_scale": Scale.around([-widest_gap, widest_gap]),
@@ -26,9 +28,10 @@ def _moments_headline(t: Row) -> str:
     estimate = format_estimate(t.estimate, t.ci_low, t.ci_high)
     if not t.matched:
         return f"Nothing was matched, so {t.target} gets the estimate of {t.source}: {estimate}."
-    naive = format_to_precision(t.naive, t.naive_std_error)
+    naive = format_within(t.naive, t.ci_low, t.ci_high)
+    matched = words.listed(t.matched) if len(t.matched) <= 4 else f"{len(t.matched)} variables"
     return (
-        f"Reweighted towards {t.target} on {words.listed(t.matched, most=6)}, the estimate is "
+        f"Reweighted towards {t.target} on {matched}, the estimate is "
         f"{estimate}; in {t.source} as it stands, it is {naive}."
     )
 

@@ -4,14 +4,15 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from reports import words
-from reports.charts import curve_chart
+from reports.charts import curve_charts
 from reports.scales import Scale
 from reports.stored import Row, UnitDetails
 from reports.views.headline import headline
 from svengine.results import OVERALL
 
-MAX_CURVES = 12
+MAX_CURVES = 11  # of directions
 MAX_SHIFTS = 4
+MAX_CELLS = 80
 
 _S_SCALE = Scale(0, 1)
 
@@ -21,6 +22,7 @@ class Shift(NamedTuple):
 
     result: Row
     cells: list[Row]
+    cells_left_out: int
     scale: Scale
 
 
@@ -33,8 +35,8 @@ def unit_page(unit: Row, details: UnitDetails, ranges: list[Row]) -> dict[str, A
         cells[cell.along].append(cell)
 
     curves = {curve.along: curve for curve in details.curves[unit.key]}
-    traced = [r for r in (overall, *directions) if r.along in curves and r.movable]
-    charts = [(r, curve_chart(curves[r.along], unit.threshold, r.kl)) for r in traced[:MAX_CURVES]]
+    traced = [(r, curves[r.along]) for r in directions if r.along in curves and r.movable]
+    any_shift = [(overall, curves[OVERALL])] if OVERALL in curves else []
     shifted = [result for result in directions if result.movable and cells[result.along]]
     return {
         "unit": unit,
@@ -43,8 +45,9 @@ def unit_page(unit: Row, details: UnitDetails, ranges: list[Row]) -> dict[str, A
         "overall": overall,
         "directions": directions,
         "s_scale": _S_SCALE,
-        "curves": [(result, chart) for result, chart in charts if chart],
-        "curves_left_out": len(traced) - len(charts),
+        "curves": curve_charts(any_shift, unit.threshold)
+        + curve_charts(traced[:MAX_CURVES], unit.threshold),
+        "curves_left_out": len(traced[MAX_CURVES:]),
         "shifts": [_shift(result, cells[result.along]) for result in shifted[:MAX_SHIFTS]],
         "shifts_left_out": len(shifted[MAX_SHIFTS:]),
         "movers": details.movers[unit.key],
@@ -59,5 +62,7 @@ def _urgency(result: Row) -> tuple[bool, bool, float]:
 
 
 def _shift(result: Row, cells: list[Row]) -> Shift:
-    widest = max(max(cell.share, cell.shifted_share or 0) for cell in cells)
-    return Shift(result, cells, Scale(0, widest))
+    by_change = sorted(cells, key=lambda cell: -abs((cell.shifted_share or 0) - cell.share))
+    shown = sorted(by_change[:MAX_CELLS], key=lambda cell: cell.ordinal)
+    widest = max(max(cell.share, cell.shifted_share or 0) for cell in shown)
+    return Shift(result, shown, len(cells) - len(shown), Scale(0, widest))

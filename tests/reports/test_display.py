@@ -27,6 +27,7 @@ quick = settings(derandomize=True, max_examples=200, deadline=None)
         (display.format_number(-1234.56), "−1,235"),
         (display.format_number(2.5e-7), "2.50e−7"),
         (display.format_number(math.nan), "–"),
+        (display.format_to_precision(3e-13, 0.9), "0"),
         (display.format_p(0.0), "<0.001"),
         (display.format_share(0.9996), ">99.9%"),
         (display.format_estimate(0.7904, 0.4861, 1.0942), "0.79 [0.49, 1.09]"),
@@ -41,7 +42,8 @@ def test_digits(shown, expected):
 @quick
 @given(st.floats(-1e300, 1e300, allow_subnormal=False), st.floats(1e-12, 1e12))
 def test_a_number_is_rounded_correctly_and_keeps_its_sign(value, precision):
-    for shown in (display.format_number(value), display.format_to_precision(value, precision)):
+    relative = display.format_to_precision(value, min(precision, abs(value) * 1e7))
+    for shown in (display.format_number(value), relative):
         assert agrees(shown, value)
         assert shown.startswith("−") == (value < 0)
         assert (shown == "0") == (value == 0)

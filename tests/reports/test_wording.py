@@ -19,7 +19,7 @@ from tests.reports.helpers import Run, linked, read
         ("violated", "is already on the wrong side of 0."),
         ("not_significant", "cannot be told apart from 0."),
         ("no_directions", "no audited variable could put that to the test."),
-        ("undetermined", "cannot tell whether the effect would hold in another population."),
+        ("undetermined", "here, but these data cannot tell if it would hold elsewhere."),
     ],
 )
 def test_each_verdict_has_its_sentence(index, study, sentence):
@@ -33,7 +33,7 @@ def test_noise_is_never_the_finding(index):
     assert "sex" not in page.select_one(".lead").text
     assert [row.th.text for row in page.select("#directions tbody tr:not(.quiet)")] == ["age"]
     rows = {row.a.text: row.text for row in overview.select("#ranking tbody tr")}
-    assert "age (no finding)" in rows["undetermined study · x"]
+    assert "age not a finding" in rows["undetermined study · x"]
     assert "along age, sex and region" in rows["stable study · x"]
     lead = read(linked(index, "#across", "4 parts")).select_one(".lead").text
     assert "a shift in age 2.4 times as large as any among your 4 studies" in lead
@@ -59,6 +59,16 @@ def test_thresholds_and_unreachable_flips_are_said_in_words(tmp_path):
     assert "no reweighting flips it" in read(linked(index, "#ranking", "fixed")).text
 
 
+def test_a_pool_whose_next_study_could_flip_needs_attention(tmp_path):
+    run = Run()
+    for study in "abc":
+        run.unit(study, verdict="stable")
+    run.pool()["pools"][0]["pi_low"] = -0.2
+    index = run.report(tmp_path)
+    assert "could be negative: expect [−0.20, 1.68]" in read(index).select_one("#attention").text
+    assert "could be negative" in read(linked(index, "#attention", "3")).select_one(".lead").text
+
+
 def cells(*rows):
     names = ("cell", "low", "high", "share", "shifted_share")
     return [SimpleNamespace(**dict(zip(names, row, strict=True))) for row in rows]
@@ -82,6 +92,14 @@ def levels(**shares):
         (
             cells(("", 1, 2, 0.3, 0.45), ("", 3, 4, 0.4, 0.1), ("", 5, 6, 0.3, 0.45)),
             "v from 3 to 4 falls from 40% to 10%",
+        ),
+        (
+            levels(**{f"2026-0{m}-01 to 2026-0{m}-28": (0.25, m / 10) for m in (1, 2, 3, 4)}),
+            "v from 2026-03-01 to 2026-04-28 rises from 50% to 70%",
+        ),
+        (
+            cells(("", 1, 2, 0.4, 0.2), ("", 3, 4, 0.4, 0.2), ("(missing)", None, None, 0.2, 0.6)),
+            "v = (missing) rises from 20% to 60%",
         ),
     ],
 )
