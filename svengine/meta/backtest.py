@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from svengine.arrays import Floats
 from svengine.meta.between import t_margin
@@ -12,6 +13,7 @@ from svengine.results import Columns, stacked
 
 MIN_STUDIES = 3
 MAX_FOLDS = 25  # with more studies, they are left out in groups, to keep the cost linear
+_CONFIDENCE = 0.9  # one-sided, that a fuller method has the smaller error
 _WORTHWHILE = 0.1  # least share of the squared error that a fuller method must save
 
 
@@ -71,13 +73,14 @@ def predictions(held: dict[str, Floats], estimates: Floats, studies: Sequence[An
 
 
 def trusted_method(held: dict[str, Floats], estimates: Floats) -> str:
-    """The simplest method, unless a fuller one beats it by more than a standard error."""
+    """The simplest method, unless a fuller one beats it clearly and by a worthwhile amount."""
     squares = {method: (each[0] - estimates) ** 2 for method, each in held.items()}
     trusted = METHODS[0]
     for method in METHODS[1:]:
         gains = squares[trusted] - squares[method]
         relative = gains / held[METHODS[0]][2] ** 2  # so that one noisy study does not decide
-        clear = relative.mean() > relative.std(ddof=1) / np.sqrt(len(gains))
+        error = relative.std(ddof=1) / np.sqrt(len(gains))
+        clear = relative.mean() > stdtrit(len(gains) - 1, _CONFIDENCE) * error
         if clear and gains.sum() > _WORTHWHILE * squares[trusted].sum():
             trusted = method
     return trusted

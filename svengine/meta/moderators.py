@@ -11,6 +11,7 @@ from svengine.errors import ArgumentError
 from svengine.meta.between import t_margin
 from svengine.meta.reml import dispersion, most_likely_tau2, tau2_ceiling, tau2_grid
 from svengine.results import Columns
+from svengine.sample import as_numbers, is_quantity
 
 Moderators: TypeAlias = pd.DataFrame | Mapping[Any, Mapping[str, Any]]
 MAX_COEFFICIENTS = 100
@@ -61,7 +62,7 @@ def _design(attributes: pd.DataFrame) -> tuple[dict[str, np.ndarray], list[str]]
     columns = {"intercept": np.ones(len(attributes))}
     refusals = []
     for name, values in attributes.items():
-        levels = 2 if pd.api.types.is_numeric_dtype(values) else values.nunique()
+        levels = 2 if is_quantity(values) else values.nunique()
         if values.nunique() == 1:
             refusals.append(f"The attribute {name!r} is the same in every study, so is not used.")
         elif len(columns) + levels > min(len(attributes), MAX_COEFFICIENTS):
@@ -74,8 +75,8 @@ def _design(attributes: pd.DataFrame) -> tuple[dict[str, np.ndarray], list[str]]
 
 
 def _coded(name: str, values: pd.Series) -> dict[str, np.ndarray]:
-    if pd.api.types.is_numeric_dtype(values):
-        return {name: values.to_numpy(float)}
+    if is_quantity(values):
+        return {name: as_numbers(values)}
     if not isinstance(values.dtype, pd.CategoricalDtype):
         values = values.astype(str).astype("category")
     levels = values.cat.remove_unused_categories().cat.categories

@@ -7,6 +7,8 @@ from svengine.arrays import Floats
 from svengine.meta.shared_cells import Bins
 from svengine.noise import benjamini_hochberg
 
+_LEVEL = 0.01  # false discovery rate among the shifts that are reported as measured
+
 
 def observed_shifts(bins: Bins, cells: Floats) -> Floats:
     """Each study's KL from the pooled rest, on shared cells, with sampling noise removed."""
@@ -25,7 +27,7 @@ def observed_shifts(bins: Bins, cells: Floats) -> Floats:
     # The largest of many noisy values overstates the largest shift. So a study whose shift could
     # be noise is drawn towards the others like it, by as much as noise explains of their spread.
     paired = 1 / (1 / n + 1 / (n.sum() - n))
-    doubtful = ~benjamini_hochberg(chdtrc(df, np.maximum(2 * paired * kl + df, 0)))
+    doubtful = ~benjamini_hochberg(chdtrc(df, np.maximum(2 * paired * kl + df, 0)), _LEVEL)
     if doubtful.any():
         typical = max(float(np.average(kl[doubtful], weights=paired[doubtful])), 0.0)
         noise = (df / (2 * paired**2) + 2 * typical / paired)[doubtful]

@@ -26,6 +26,8 @@ def read_target(
             "The target must be a DataFrame or a mapping of published figures, "
             f"not {type(target).__name__}."
         )
+    if len(target) == 1:  # a row of published means
+        return target.to_dict("records")[0]
     if own_weights is None and weights in target.columns:
         own_weights = weights
     try:

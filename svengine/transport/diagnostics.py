@@ -28,13 +28,17 @@ class Diagnostics:
     @cached_property
     def marginal(self) -> float:
         """2ε for any shift."""
-        return 2 * least_maximum_error(self.matrix[self.matched], self.influence, self.base)
+        return 2 * least_maximum_error(self._matched_rows, self.influence, self.base)
 
     @cached_property
     def conditional(self) -> float:
         """2ε for a shift in the candidate variables alone."""
         expected = _expected_influence(self.matrix, self.influence, self.base)
-        return 2 * least_maximum_error(self.matrix[self.matched], expected, self.base)
+        return 2 * least_maximum_error(self._matched_rows, expected, self.base)
+
+    @property
+    def _matched_rows(self) -> Floats:
+        return self.matrix if self.matched.all() else self.matrix[self.matched]
 
 
 def least_maximum_error(rows: Floats, values: Floats, base: Floats) -> float:
@@ -76,7 +80,10 @@ def _expected_influence(matrix: Floats, influence: Floats, base: Floats) -> Floa
     """An additive fit: linear in the moments, plus the steps in each that exceed noise."""
     residuals = influence - _projection(matrix, influence, base)
     for row in matrix:
-        cells = np.searchsorted(cell_edges(row), row)
+        cells = np.zeros(len(row), dtype=np.uint8)
+        for edge in cell_edges(row):  # quicker than a search, with so few edges
+            cells += row > edge
+        cells = cells.astype(np.intp)
         scores = base * residuals
         totals, noise = sums_by(cells, scores), sums_by(cells, scores**2)
         wald = np.sum(totals[noise > 0] ** 2 / noise[noise > 0])

@@ -45,7 +45,7 @@ def balance_table(features: Features, advice: Guide, matching: Matching, guided:
 def reason(features: Features, advice: Guide, matching: Matching, guided: bool) -> str:
     matched = matched_names(features, matching)
     if not features.variables:
-        return "No variable has values on both sides, so the estimate is the source's own."
+        return "There is no variable to match, so the estimate is the source's own."
     if not guided:
         return f"Matched {_in_words(matched)} exactly, as asked."
     if not matched:

@@ -62,15 +62,14 @@ class Features:
             own = self.owners == at
             if variable.target_values is None or not slopes[own].any():
                 continue
-            score = (slopes[own] / self.scales[own]) @ (
-                variable.target_values - variable.goals[:, None]
-            )
+            own_slopes = slopes[own] / self.scales[own]
             if at in self.observed:
-                score *= self.base @ self.observed[at]
-            missing = np.isnan(score)
-            scores += (
-                np.where(missing, 0.0, score / (target_base @ ~missing)) if missing.any() else score
-            )
+                own_slopes *= self.base @ self.observed[at]
+            score = np.dot(own_slopes, variable.target_values)
+            score -= own_slopes @ variable.goals
+            if (missing := np.isnan(score)).any():
+                score = np.where(missing, 0.0, score / (target_base @ ~missing))
+            scores += score
         return scores
 
 

@@ -50,6 +50,17 @@ class Guide:
     def strength(self) -> Floats:
         return self.odds / (1 + self.odds)
 
+    def joined(self, other: "Guide") -> "Guide":
+        """For each variable, the firmer of the two pieces of advice."""
+        return Guide(
+            np.minimum(self.p_values, other.p_values),
+            self.passed | other.passed,
+            self.curved | other.curved,
+            np.maximum(self.explained, other.explained),
+            np.maximum(self.odds, other.odds),
+            np.minimum(self.slack, other.slack),
+        )
+
 
 def measure_dependence(matrix: Floats, influence: Floats, sample: Sample) -> Dependence:
     """The noise is taken around zero, as in a score test, so that a few rows cannot pass."""
@@ -88,7 +99,9 @@ def guide(evidence: Dependence, owners: Ints, spare: Bools, usable: Bools) -> Gu
             if square_odds[at]:
                 p_values[at] = min(p_values[at], p)
     passed, curved = usable & (odds > 0), usable & (square_odds > _NEGLIGIBLE_ODDS)
-    odds = np.maximum(odds + _borrowed(evidence, whitened, signal * passed), square_odds * curved)
+    odds = np.maximum(
+        odds + _borrowed(evidence, whitened, signal * passed, level / 10), square_odds * curved
+    )
     odds[~usable | (odds < _NEGLIGIBLE_ODDS)] = 0.0
 
     by_moment = np.where(spare, (square_odds * curved)[owners], odds[owners])
@@ -113,10 +126,11 @@ def _weigh(wald: float, df: int, level: float) -> tuple[float, float, float]:
     return chdtrc(df, wald), wald - df, max(wald / df - 1, 0) * fade**2
 
 
-def _borrowed(evidence: Dependence, whitened: list[Floats], signal: Floats) -> Floats:
+def _borrowed(evidence: Dependence, whitened: list[Floats], signal: Floats, level: float) -> Floats:
     """Odds that a variable gets from those it moves with, since it may be their cause.
 
     A variable with squared correlation ρ² to one that passed carries ρ² of its signal.
+    The part of ρ² that chance reaches at `level` does not count.
     """
     odds = np.zeros(len(signal))
     for lender in np.flatnonzero(signal):
@@ -124,7 +138,7 @@ def _borrowed(evidence: Dependence, whitened: list[Floats], signal: Floats) -> F
         for at, rows in enumerate(whitened):
             pairs = len(lent) * len(rows)
             if pairs and at != lender:
-                by_chance = chdtri(pairs, _LEVEL) / evidence.n
+                by_chance = chdtri(pairs, level) / evidence.n
                 shared = np.square(lent @ rows.T).sum() - by_chance
                 odds[at] += max(shared, 0) * signal[lender] / pairs
     return odds

@@ -12,10 +12,12 @@ from svengine.solvers.weights import effective_size
 from svengine.transport.balancing import Balanced
 from svengine.transport.features import Features
 from svengine.transport.guide import Guide
+from svengine.transport.variables import quoted
 
 _KEPT_ROWS = 50
 _KEPT_OF_SMALL = 0.75
 _CLEARLY_MATTERS = 0.001  # p-value
+_MOST_PRUNED = 8  # variables that an error message tries to clear, at one solve each
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ def match_exactly(features: Features) -> Matching:
     slack = np.zeros(len(features.owners))
     solved = features.move_to(slack)
     if not solved.converged:
-        names = ", ".join(map(repr, _conflicting(features, solved)))
+        names = quoted(_conflicting(features, solved))
         raise DataError(
             f"No weights match the target's moments of {names}: taken together, they lie outside "
             "what the source covers. Match fewer variables, or use match='guided'."
@@ -75,11 +77,15 @@ def _conflicting(features: Features, failed: Balanced) -> list[str]:
     for signs in (failed.multipliers, failed.misses):
         sizes = np.abs(signs[: len(features.owners)])
         np.maximum.at(pressure, features.owners, sizes / (sizes.max() or 1.0))
-    order = np.argsort(-pressure)
+    order = np.argsort(-pressure).tolist()
 
-    def fails(count: int) -> bool:
-        slack = np.where(np.isin(features.owners, order[:count]), 0.0, np.inf)
+    def fails(chosen: list[int]) -> bool:
+        slack = np.where(np.isin(features.owners, chosen), 0.0, np.inf)
         return not features.move_to(slack).converged
 
-    count = bisect_left(range(len(order)), True, lo=1, key=fails)
-    return [features.variables[at].name for at in order[:count]]
+    count = bisect_left(range(len(order)), True, lo=1, key=lambda count: fails(order[:count]))
+    chosen = order[:count]
+    for at in reversed(chosen[:_MOST_PRUNED]):
+        if fails(others := [each for each in chosen if each != at]):
+            chosen = others
+    return [features.variables[at].name for at in chosen]

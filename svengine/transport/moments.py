@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from svengine.arrays import Floats
 from svengine.errors import ArgumentError, ColumnError, NotEstimableError, did_you_mean
 from svengine.estimands import Estimand
-from svengine.models.base import Fit
+from svengine.models.base import Fit, LinearModel
 from svengine.problem import Problem, prepare
 from svengine.sample import Sample
 from svengine.solvers.weights import effective_size, kl_divergence
@@ -26,7 +27,7 @@ from svengine.transport.guide import Dependence, Guide, guide, measure_dependenc
 from svengine.transport.matching import Matching, match_exactly, match_guided
 from svengine.transport.results import Transfer
 from svengine.transport.uncertainty import FEW_ROWS, squared_bias, uncertainty
-from svengine.transport.variables import Options
+from svengine.transport.variables import Options, quoted
 
 MOMENTS = ("means", "second", "cells")
 
@@ -57,6 +58,8 @@ def transfer(
         raise ArgumentError(f"Unknown moments {moments!r}. {did_you_mean(moments, MOMENTS)}")
     if target_n is not None and not 1 <= target_n < np.inf:
         raise ArgumentError(f"target_n is the target's sample size, not {target_n}.")
+    if not isinstance(match, Iterable):
+        raise ArgumentError(f"match is 'guided', 'all' or a list of columns, not {match!r}.")
     mode = match if isinstance(match, str) and match in ("guided", "all") else "columns"
     guided = mode == "guided"
     problem = prepare(source, estimand, weights, cluster, weight_kind)
@@ -72,10 +75,8 @@ def transfer(
         raise ColumnError(" ".join(absent.values()))
 
     features = standardise(found, sample.base)
-    evidence, advice = _advise(features, problem)
-    matching = match_guided(features, advice, sample) if guided else match_exactly(features)
+    evidence, advice, matching, fit = _match(features, problem, guided)
     matched = explanation.matched_names(features, matching)
-    fit = _refit(problem, matching, matched)
     supported = np.array([not each.unsupported for each in found], dtype=bool)[features.owners]
     open_gaps = (features.gaps - features.matrix @ matching.weights) * supported
     bias2 = squared_bias(evidence, open_gaps, np.isfinite(matching.slack) | ~features.spare)
@@ -129,7 +130,7 @@ def worth_collecting(
     sample = problem.sample
     names = covariates(source, estimand, [weights, cluster]) if variables is None else variables
     found, _ = read_variables(listed(names), sample, sample, estimand, Options("means", True))
-    _, advice = _advise(standardise(found, sample.base), problem)
+    _, advice = _advise(standardise(found, sample.base), problem.influence, sample)
     table = pd.DataFrame(
         {
             "variable": [each.name for each in found],
@@ -142,18 +143,40 @@ def worth_collecting(
     return table.sort_values(["p_value", "strength"], ascending=[True, False], ignore_index=True)
 
 
-def _advise(features: Features, problem: Problem) -> tuple[Dependence, Guide]:
-    evidence = measure_dependence(features.matrix, problem.influence, problem.sample)
+def _match(
+    features: Features, problem: Problem, guided: bool
+) -> tuple[Dependence, Guide, Matching, Fit]:
+    sample = problem.sample
+    evidence, advice = _advise(features, problem.influence, sample)
+    matching = match_guided(features, advice, sample) if guided else match_exactly(features)
+    fit = _refit(problem, features, matching)
+    if (
+        guided
+        and matching.weights is not sample.base
+        and not isinstance(problem.model, LinearModel)
+    ):
+        # What the estimate depends on changes on the way to the target, so ask again halfway.
+        halfway = (problem.influence + fit.influence - sample.base @ fit.influence) / 2
+        evidence, later = _advise(features, halfway, sample)
+        advice = advice.joined(later)
+        matching = match_guided(features, advice, sample)
+        fit = _refit(problem, features, matching)
+    return evidence, advice, matching, fit
+
+
+def _advise(features: Features, influence: Floats, sample: Sample) -> tuple[Dependence, Guide]:
+    evidence = measure_dependence(features.matrix, influence, sample)
     usable = np.array([not each.unsupported for each in features.variables], dtype=bool)
     return evidence, guide(evidence, features.owners, features.spare, usable)
 
 
-def _refit(problem: Problem, matching: Matching, matched: list[str]) -> Fit:
+def _refit(problem: Problem, features: Features, matching: Matching) -> Fit:
+    matched = explanation.matched_names(features, matching)
     try:
         return problem.model.fit(matching.weights) if matched else problem.model.at_base
     except NotEstimableError:
         raise NotEstimableError(
-            f"Matching {', '.join(map(repr, matched))} leaves the estimate unidentified: "
+            f"Matching {quoted(matched)} leaves the estimate unidentified: "
             "the weights drop rows that it needs. Match fewer variables."
         ) from None
 
@@ -170,5 +193,5 @@ def _notes(features: Features, matching: Matching, ess: float) -> list[str]:
             f"so that {ess:.0f} effective rows remain."
         )
     elif ess < FEW_ROWS:
-        notes.append(f"The estimate rests on only {ess:.0f} effective rows.")
+        notes.append(f"The estimate rests on only {ess:.1f} effective rows.")
     return notes

@@ -121,11 +121,16 @@ def mean_out_of_range(name: str, values: Floats, mean: float) -> str:
     )
 
 
+def quoted(names: list[str], most: int = 8) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + rest
+
+
 def unseen_levels(name: str, shares: dict[str, float]) -> tuple[str, bool]:
     """`lacking` and `unsupported`, from the target's shares of levels that the source lacks."""
     if not shares:
         return "", False
-    named = ", ".join(map(repr, list(shares)[:5])) + (", ..." if len(shares) > 5 else "")
+    named = quoted(list(shares))
     total = sum(shares.values())
     message = f"{name!r} has levels that the source lacks in {total:.1%} of the target: {named}."
     return message, total > _OFTEN_UNSEEN

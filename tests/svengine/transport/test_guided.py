@@ -1,0 +1,129 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import linprog
+
+import svengine as sv
+from benchmarks import transfer_experiments as experiments
+from tests.svengine.transport.helpers import population, target
+
+MEAN = sv.Mean("y")
+EFFECT = sv.OLS("y ~ treated", term="treated")
+
+
+def test_matches_what_matters_and_says_why():
+    result = sv.transfer(population(), target(), MEAN)
+    assert result.matched == ["x", "g"]
+    assert "depends on x" in result.reason
+    balance = result.balance.set_index("variable")
+    assert abs(balance.after["x"]) < 0.02 < 0.3 < abs(balance.after["z"])
+    assert balance.why["z"].startswith("too little evidence")
+
+
+def test_without_evidence_it_is_the_naive_estimate():
+    result = sv.transfer(population(), target()[["z"]], MEAN)
+    assert (result.estimate, result.matched, result.kl) == (result.naive, [], 0)
+    assert result.reason.startswith("Nothing was matched")
+
+
+def test_the_outcome_is_never_matched():
+    assert "y" not in sv.transfer(population(), population(seed=3), MEAN, "all").matched
+
+
+def test_follows_a_dependence_that_is_not_linear():
+    source = population(4000).assign(y=lambda frame: frame.z**2 + frame.x / 10)
+    other = target(4000)[["z"]]
+    result = sv.transfer(source, other, MEAN)
+    assert result.estimate == pytest.approx((other.z**2).mean(), abs=0.02)
+
+
+def test_a_mistyped_value_does_not_steer_the_weights():
+    source, other = population(), target()
+    clean = sv.transfer(source, other, MEAN)
+    source.loc[0, "x"], other.loc[0, "x"] = 19992, -5000
+    assert sv.transfer(source, other, MEAN).estimate == pytest.approx(clean.estimate, abs=0.05)
+
+
+def test_identifiers_and_site_labels_are_harmless():
+    def labelled(frame, site):
+        return frame.assign(site=site, id=site + frame.index.astype(str), row=frame.index)
+
+    result = sv.transfer(labelled(population(), "p"), labelled(target(), "q"), MEAN)
+    assert result.estimate == pytest.approx(sv.transfer(population(), target(), MEAN).estimate)
+    assert any("'site' has levels that the source lacks" in note for note in result.notes)
+
+
+def test_stops_short_of_a_far_target_and_widens_the_interval():
+    result = sv.transfer(population(), target(shift=2.6)[["x"]], MEAN)
+    assert 50 <= result.ess < 55
+    assert result.ci_low < 1.5 * 2.6 + 0.2 < result.ci_high
+    assert "of the way" in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("other", "name"),
+    [(target(shift=9), "x"), ({"x": 9}, "x"), (target().replace({"g": {"c": "d"}}), "g")],
+)
+def test_refuses_when_a_variable_that_matters_has_no_support(other, name):
+    with pytest.raises(sv.DataError, match=f"depends on '{name}'"):
+        sv.transfer(population(), other, MEAN)
+
+
+def test_removes_the_bias_of_a_covariate_shift_and_covers():
+    measured = experiments.covariate_shift(150, [1.0, 0.0], rows=800)
+    assert measured["bias removed"] >= 0.9
+    assert min(measured["coverage"], measured["full coverage"]) >= 0.92
+
+
+def test_clusters_widen_the_interval_as_copies_of_rows_should():
+    source, other = population(400), target(400)
+    copied = [pd.concat([each.assign(person=each.index)] * 4) for each in (source, other)]
+    clustered = sv.transfer(*copied, MEAN, "all", cluster="person")
+    assert clustered.std_error == pytest.approx(
+        sv.transfer(source, other, MEAN, "all").std_error, rel=0.03
+    )
+
+
+def test_worth_collecting_ranks_the_modifiers_first():
+    table = sv.worth_collecting(population(), MEAN, ["z", "g", "x"])
+    assert table.variable.tolist() == ["x", "g", "z"]
+    assert table.collect.tolist() == [True, True, False]
+    assert table.explained[0] == pytest.approx(population()[["x", "y"]].corr().x.y ** 2, abs=0.01)
+
+
+def test_error_diagnostic_is_twice_the_least_maximum_error():
+    source = population(500)
+    design, ones = np.column_stack([np.ones(500), source.x]), np.ones((500, 1))
+    solved = linprog(
+        [0, 0, 1],
+        np.block([[design, -ones], [-design, -ones]]),
+        np.append(source.y, -source.y),
+        bounds=(None, None),
+    )
+    assert sv.transfer(source, target(), MEAN, ["x"]).error_diagnostic == pytest.approx(
+        2 * solved.fun
+    )
+
+
+def test_conditional_diagnostic_sees_curvature_but_not_noise():
+    source = population(3000)
+    straight, curved = (
+        sv.transfer(source.assign(y=signal + source.z), target(), MEAN, ["x"])
+        for signal in (source.x, source.x**2)
+    )
+    assert straight.conditional_error_diagnostic < 0.2 < 2 < curved.conditional_error_diagnostic
+
+
+def test_columns_are_plain_and_the_result_is_shown():
+    result = sv.transfer(population(), target(), EFFECT)
+    tables = result.to_columns()
+    assert tables["transfers"]["matched"] == [result.matched]
+    assert pd.DataFrame(tables["balance"]).equals(result.balance)
+    assert result.reason in repr(result)
+
+
+def test_wine_coefficients_move_towards_the_whites(shared):
+    errors = experiments.wine_coefficients(shared / "data/wine", draws=15, alphas=(0.1,))
+    ratios = experiments.summarise(errors)["guided / naive"]
+    assert ratios["pH", 0.1] <= 0.80
+    assert ratios["density", 0.1] <= 0.92
