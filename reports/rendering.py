@@ -38,6 +38,7 @@ def _environment() -> Environment:
         share=display.format_share,
         exact=words.exact,
         s_range=words.s_range,
+        from_to=words.from_to,
         whole=words.whole,
         weight=words.weight,
         percent=words.percent,

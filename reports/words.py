@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from svengine.display import MISSING, format_number, format_s, format_share
+from svengine.display import MISSING, format_number, format_s, format_share, format_within
 
 # In the order in which they need attention.
 VERDICT_MEANINGS = {
@@ -60,6 +60,10 @@ def weight(share: float | None) -> str:
 def s_range(low: float | None, high: float | None) -> str:
     """An interval for s, or one value where its ends read the same."""
     return " to ".join(dict.fromkeys([format_s(low), format_s(high)]))
+
+
+def from_to(low: float, high: float) -> str:
+    return f"{format_within(low, low, high)} to {format_within(high, low, high)}"
 
 
 def counted(count: int | None, singular: str, plural: str = "") -> str:

@@ -107,8 +107,10 @@ def _format_named(name: object, value: object) -> str:
     if not isinstance(value, float):
         return str(value)
     words = str(name).replace(" ", "_").split("_")
-    if words[0] == "s":
+    if words[0] == "s" or 0.999 < value < 1:
         return format_s(value)
+    if words[-1] == "share":
+        return format_share(value)
     if words[0] == "kl":
         return format_kl(value)
     if "p" in (words[0], words[-1]):

@@ -1,7 +1,7 @@
 """The one plain sentence that opens a unit's page."""
 
 import re
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from reports import words
@@ -74,7 +74,7 @@ def shift_in_words(along: str | None, cells: list[Row], ranges: list[Row]) -> st
     moved = sum(max(cell.shifted_share - cell.share, 0) for cell in cells)
     if abs(group.change) < _MOST_OF_THE_SHIFT * moved:
         text = f"the mix of {along} shifts so that, among other changes, {text}"
-    return text + _real_range(group, [row for row in ranges if row.along == along])
+    return text + _real_range(group, ordered, [row for row in ranges if row.along == along])
 
 
 def _is_ordered(cell: Row) -> bool:
@@ -131,19 +131,33 @@ def _sets_of_levels(along: str, cells: list[Row]) -> list[Group]:
     return groups
 
 
-def _real_range(group: Group, ranges: list[Row]) -> str:
+def _real_range(group: Group, ordered: list[Row], ranges: list[Row]) -> str:
     """How far the group's share varies between real studies, where that is stored."""
-    about = ""
-    if group.cut is None:
-        row = next((r for r in ranges if r.level is not None and r.level == group.level), None)
-    else:
-        # Studies share a fine grid of cuts, which need not hold this study's own.
-        cuts = [r for r in ranges if r.cut is not None]
-        row = min(cuts, key=lambda r: abs(r.cut - group.cut), default=None)
-        about = "about " if row and row.cut != group.cut else ""
-    if row is None:
-        return ""
-    low, high = (
-        (row.above_min, row.above_max) if group.above_cut else (row.share_min, row.share_max)
-    )
+    if group.cut is not None:
+        return _range_at_cut(group.cut, group.above_cut, ordered, ranges)
+    for row in ranges:
+        if group.level is not None and row.level == group.level:
+            return _range_in_words(row.share_min, row.share_max)
+    return ""
+
+
+def _range_at_cut(cut: float, above: bool, cells: list[Row], ranges: list[Row]) -> str:
+    """Studies share a grid of cuts. Where it is not this study's own, read between its points."""
+    grid = {
+        row.cut: (row.above_min, row.above_max) if above else (row.share_min, row.share_max)
+        for row in ranges
+        if row.cut is not None
+    }
+    if all(cell.high in grid for cell in cells[:-1]):
+        return _range_in_words(*grid[cut])
+    gap = (cut + min(cell.low for cell in cells if cell.low > cut)) / 2
+    for left, right in pairwise(sorted(grid)):
+        if left <= gap <= right:
+            part = (gap - left) / (right - left)
+            low, high = (a + part * (b - a) for a, b in zip(grid[left], grid[right], strict=True))
+            return _range_in_words(low, high, "about ")
+    return ""
+
+
+def _range_in_words(low: float, high: float, about: str = "") -> str:
     return f"; among your studies it runs from {about}{format_share(low)} to {format_share(high)}"

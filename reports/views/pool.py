@@ -8,7 +8,7 @@ from reports.charts import forest_scale
 from reports.scales import LogScale, Scale, finite
 from reports.stored import Row
 from reports.views.links import Links
-from svengine.display import format_estimate, format_interval, format_number
+from svengine.display import format_estimate, format_number
 
 MANY_STUDIES = 40  # from here on, one chart of them all opens the page
 MAX_LEFT_OUT_IN_TURN = 20
@@ -105,7 +105,7 @@ def _headline(pool: Row, noun: str) -> str:
         return f"{opening}, which cannot be told apart from {words.exact(pool.threshold)}."
     if pool.pi_low is None:
         return f"{opening}, but that is too few to predict a new study."
-    expected = format_interval(pool.pi_low, pool.pi_high)
+    expected = words.from_to(pool.pi_low, pool.pi_high)
     if other_side(pool):
         return f"{opening}, but in a new study it could be {other_side(pool)}: expect {expected}."
     same_side = words.side(pool.estimate > pool.threshold, pool.threshold)
@@ -127,7 +127,9 @@ def _yardstick(pool: Row, findings: list[Row]) -> str:
     nearest = min(measured, key=lambda each: each.ratio)
     ratio = format_number(nearest.ratio, 2)
     size = (
-        f"{ratio} times as large as any" if nearest.ratio >= 1 else f"only {ratio} of the largest"
+        f"{ratio} times as large as any"
+        if nearest.ratio >= 1
+        else f"only {ratio} times the largest"
     )
     studies = words.counted(nearest.k, "study", "studies")
     return f"{varies} Flipping it takes a shift in {nearest.along} {size} among your {studies}."

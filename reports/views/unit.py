@@ -1,5 +1,6 @@
 """The page of one estimand term on one study."""
 
+import math
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -34,10 +35,10 @@ def unit_page(unit: Row, details: UnitDetails, ranges: list[Row]) -> dict[str, A
     for cell in details.cells[unit.key]:
         cells[cell.along].append(cell)
 
-    curves = {curve.along: curve for curve in details.curves[unit.key]}
+    curves = {curve.along: curve for curve in details.curves[unit.key] if _moves(curve)}
     traced = [(r, curves[r.along]) for r in directions if r.along in curves and r.movable]
     any_shift = [(overall, curves[OVERALL])] if OVERALL in curves else []
-    shifted = [result for result in directions if result.movable and cells[result.along]]
+    shifted = [result for result in directions if result.movable and len(cells[result.along]) > 1]
     return {
         "unit": unit,
         "noun": words.noun(unit.kind),
@@ -53,6 +54,10 @@ def unit_page(unit: Row, details: UnitDetails, ranges: list[Row]) -> dict[str, A
         "movers": details.movers[unit.key],
         "noted": [result for result in (overall, *directions) if result.note],
     }
+
+
+def _moves(curve: Row) -> bool:
+    return not math.isclose(min(curve.lower), max(curve.upper), rel_tol=1e-12)
 
 
 def _urgency(result: Row) -> tuple[bool, bool, float]:

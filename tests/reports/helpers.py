@@ -134,7 +134,10 @@ def pool_tables(units, along="age"):
             {"method": method} | random_fields(draw, scores)
             for method in ("naive", "guided", "all")
         ],
-        "pool_ranges": [{"along": along, "cut": 55, "above_min": 0.08, "above_max": 0.19}],
+        "pool_ranges": [
+            {"along": along, "cut": 35, "above_min": 0.44, "above_max": 0.57},
+            {"along": along, "cut": 55, "above_min": 0.08, "above_max": 0.19},
+        ],
     }
 
 

@@ -65,7 +65,7 @@ def test_a_pool_whose_next_study_could_flip_needs_attention(tmp_path):
         run.unit(study, verdict="stable")
     run.pool()["pools"][0]["pi_low"] = -0.2
     index = run.report(tmp_path)
-    assert "could be negative: expect [−0.20, 1.68]" in read(index).select_one("#attention").text
+    assert "could be negative: expect −0.20 to 1.68" in read(index).select_one("#attention").text
     assert "could be negative" in read(linked(index, "#attention", "3")).select_one(".lead").text
 
 
@@ -110,3 +110,16 @@ def test_a_shift_is_summed_up_by_one_share(shift, words):
 def test_a_scattered_shift_does_not_claim_that_one_share_is_enough():
     shift = levels(**{f"level{i}": (0.05, 0.09 if i % 2 else 0.01) for i in range(20)})
     assert "among other changes" in shift_in_words("school", shift, [])
+
+
+@pytest.mark.parametrize(
+    ("cuts", "ending"),
+    [((40, 57), "from about 11% to 31%"), ((10, 20), "rises from 30% to 60%")],
+)
+def test_a_range_off_the_shared_grid_is_read_between_its_points_or_not_at_all(cuts, ending):
+    ranges = [
+        SimpleNamespace(along="v", cut=cut, above_min=low, above_max=low + 0.2)
+        for cut, low in zip(cuts, (0.27, 0.1), strict=True)
+    ]
+    shift = cells(("", 18, 55, 0.7, 0.4), ("", 57, 90, 0.3, 0.6))
+    assert shift_in_words("v", shift, ranges).endswith(ending)
