@@ -23,7 +23,7 @@ def hold_out(collection: Collection) -> dict[str, Floats]:
     Both intervals are for the held-out study's estimate, so they include its sampling error.
     The first ignores variation between studies.
     """
-    held = {method: np.empty((3, len(collection.folds))) for method in METHODS}
+    held: dict[str, Floats] = {method: np.empty((3, len(collection.folds))) for method in METHODS}
     folds = np.arange(collection.folds.max() + 1)
     for fold in folds:
         out = collection.folds == fold

@@ -80,10 +80,10 @@ def _expected_influence(matrix: Floats, influence: Floats, base: Floats) -> Floa
     """An additive fit: linear in the moments, plus the steps in each that exceed noise."""
     residuals = influence - _projection(matrix, influence, base)
     for row in matrix:
-        cells = np.zeros(len(row), dtype=np.uint8)
+        passed = np.zeros(len(row), dtype=np.uint8)
         for edge in cell_edges(row):  # quicker than a search, with so few edges
-            cells += row > edge
-        cells = cells.astype(np.intp)
+            passed += row > edge
+        cells = passed.astype(np.intp)
         scores = base * residuals
         totals, noise = sums_by(cells, scores), sums_by(cells, scores**2)
         wald = np.sum(totals[noise > 0] ** 2 / noise[noise > 0])

@@ -83,7 +83,7 @@ def guide(evidence: Dependence, owners: Ints, spare: Bools, usable: Bools) -> Gu
     """
     count, unit = len(usable), np.eye(len(owners))
     level = min(_LEVEL, 1 / max(count, 1))  # at most one false pick, however many there are
-    whitened = []  # for each variable, uncorrelated combinations of its moments
+    whitened: list[Floats] = []  # for each variable, uncorrelated combinations of its moments
     p_values, signal, odds, square_odds, explained = np.zeros((5, count))
     for at in range(count):
         own = np.flatnonzero((owners == at) & ~spare)

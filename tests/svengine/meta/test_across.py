@@ -175,7 +175,7 @@ def test_units_change_nothing_but_the_scale():
 
 
 def test_a_new_site_gets_a_prediction_interval(modified):
-    frames, across = modified
+    _, across = modified
     for target in ({"x": 0.5}, trial(np.random.default_rng(9), 3000, shift=0.5)[["x", "z"]]):
         prediction = across.predict(target)
         assert 1.3 < prediction.pi_low < 1.5 < prediction.pi_high < 1.7
