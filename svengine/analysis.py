@@ -189,7 +189,7 @@ class Analysis:
             s_adjusted=adjusted,
             ci_low=interval[0],
             ci_high=interval[1],
-            **{"ess": np.nan, "p_noise": np.nan} | more,
+            **more,
         )
 
     def _cell_columns(self, cells: Cells, evidence: Evidence, shifted: Floats | None) -> Columns:

@@ -9,7 +9,7 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Bools = NDArray[np.bool_]
 
-_BLOCK_VALUES = 32_768  # 256 kB: a block and its weighted copy stay in the processor's cache
+_BLOCK_VALUES = 65_536  # 512 kB: a block and its weighted copy stay in the processor's cache
 
 
 def blocks(rows: int, width: int) -> Iterator[slice]:

@@ -160,9 +160,9 @@ def _materialise(
     try:
         with np.errstate(all="ignore"):  # log(0) and the like are named below
             built = side.get_model_matrix(
-                frame, context=_CONTEXT, output="numpy", na_action="ignore"
+                frame, context=_CONTEXT, output="pandas", na_action="ignore"
             )
-        matrix = np.asarray(built, dtype=float)
+        matrix = built.to_numpy(dtype=float)  # column by column in memory, as later passes need
     except (FormulaicError, TypeError, ValueError) as error:
         cause = formula.readable(str(error).splitlines()[0])
         raise DataError(f"Cannot evaluate the formula {formula.text!r}: {cause}") from None

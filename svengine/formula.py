@@ -21,9 +21,9 @@ _BASES = ("poly", "bs", "cr")
 _CODINGS = ("Treatment", "Sum", "contr.treatment", "contr.sum")
 BARE_NUMPY = ("abs", "log1p", "sqrt")  # formulaic knows these only as np.abs and so on
 TRANSFORMS = frozenset(
-    ("C", "I", "center", "scale", "standardize", "exp", "log", "log10", "log2")
-    + (*BARE_NUMPY, *_BASES, *_CODINGS)
-    + tuple(f"np.{name}" for name in _ELEMENTWISE)
+    {"C", "I", "center", "scale", "standardize", "exp", "log", "log10", "log2"}
+    | {*BARE_NUMPY, *_BASES, *_CODINGS}
+    | {f"np.{name}" for name in _ELEMENTWISE}
 )
 _MAX_BASIS = 50
 _OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.List, ast.Tuple)

@@ -46,27 +46,33 @@ def directional_interval(
     """Redraw the estimate and the noise-free cell effects, and solve again for each draw."""
     if not evidence.testable:
         return 0.0, 1.0
-    if evidence.all_clear and np.isinf(kl):
+    # The few bins that clusters allow are too wide for their means to vouch for their tails.
+    coarse = cells.binned and cells.clusters is not None
+    if evidence.all_clear and np.isinf(kl) and not coarse:
         return 0.0, 0.0
     gap = abs(problem.estimate - threshold)
     side = 1.0 if problem.estimate >= threshold else -1.0
     df = problem.degrees_of_freedom
     if cells.clusters is not None and not cells.are_clusters:
         df = max(int(cells.clusters.sum()) - len(cells.clusters), 1)
-    errors, noise, jitter = _draws(len(cells.shares), min(df, 1000))
+    scales, errors, noise, jitter = _draws(len(cells.shares), min(df, 1000))
     gaps = np.maximum(gap + problem.std_error * errors, 0.0)
     observed = side * evidence.deviations
     signals = _redrawn_signals(evidence, observed, noise, jitter)
+    if coarse:  # what passed for noise inside such bins may be the trend itself
+        signals /= np.sqrt(np.clip(1 - evidence.noise_share, 0.5, 1.0))
+    if cells.clusters is not None:  # the clusters are a sample too, and so is their spread
+        signals *= scales[:, None]
 
     shares = evidence.shares
-    fine_shares, fine = _with_finer_tails(cells, np.vstack([signals, observed]))
-    # The last row is the sample itself. Its true KL shows how far the estimand is from linear.
+    fine_shares, fine = _with_finer_tails(cells, signals)
+    # The sample's true KL shows how far the estimand is from linear.
     sample_linear = lower_to_zero(shares, gap + observed[None]).kl[0]
     if np.isinf(sample_linear) and np.isfinite(kl):
         with np.errstate(divide="ignore", invalid="ignore"):
             drawn = kl * (gaps / gap) ** 2 * (shares @ observed**2) / (signals**2 @ shares)
     else:
-        drawn = lower_to_zero(fine_shares, gaps[:, None] + fine[:-1]).kl
+        drawn = lower_to_zero(fine_shares, gaps[:, None] + fine, tolerance=1e-6).kl
         if np.isfinite(kl) and sample_linear > 0 and kl > 0:
             drawn = drawn * (kl / sample_linear)
     s = np.sort(np.exp(-np.nan_to_num(drawn)))
@@ -75,18 +81,19 @@ def directional_interval(
 
 
 @lru_cache(maxsize=128)
-def _draws(cells: int, df: int) -> tuple[Floats, Floats, Floats]:
-    """Seeded t errors: for the estimate, and two sets for the cells. Strata keep the tails exact."""
+def _draws(cells: int, df: int) -> tuple[Floats, Floats, Floats, Floats]:
+    """Seeded scales, errors of the estimate, and two sets for the cells; all stratified."""
     generator = np.random.default_rng(0)
     strata = (np.arange(_DRAWS) + 0.5) / _DRAWS
     columns = np.repeat(ndtri(strata)[:, None], 2 * cells + 1, axis=1)
     normal = generator.permuted(columns, axis=0)
     heavy = np.sqrt(df / chdtri(df, generator.permutation(strata)))
-    return normal[:, 0] * heavy, normal[:, 1 : cells + 1] * heavy[:, None], normal[:, cells + 1 :]
+    errors = normal[:, : cells + 1] * heavy[:, None]
+    return heavy, errors[:, 0], errors[:, 1:], normal[:, cells + 1 :]
 
 
 def _redrawn_signals(evidence: Evidence, observed: Floats, noise: Floats, jitter: Floats) -> Floats:
-    """Deviations of the true cell effects that, with drawn noise, would vary as much as observed."""
+    """True deviations of the cells that, with drawn noise, would vary as much as observed."""
     shares, covariance = evidence.shares, evidence.covariance
     if covariance.ndim == 1:
         noise, jitter = noise * np.sqrt(covariance), jitter * np.sqrt(covariance)

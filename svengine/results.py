@@ -43,8 +43,8 @@ class SValue(Displayed):
     s_adjusted: float  # estimate of the population's s; equals s overall
     ci_low: float  # 95% interval for s
     ci_high: float
-    ess: float  # effective rows under the witness; NaN when unreachable
-    p_noise: float  # NaN overall, and where the direction is not testable
+    ess: float = float("nan")  # effective rows under the witness; NaN when unreachable
+    p_noise: float = float("nan")  # NaN overall, and where the direction is not testable
     p_heterogeneity: float = float("nan")  # the "do the cells differ?" half of p_noise
     wald: float = float("nan")  # its statistic, on the chi-squared scale
     wald_df: int = 0

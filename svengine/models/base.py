@@ -46,6 +46,11 @@ class Model(ABC):
     def at_base(self) -> Fit:
         return self.fit(self.base)
 
+    @cached_property
+    def scale(self) -> float:
+        """The mean size of the influence, against which changes in the estimate are judged."""
+        return float(self.base @ np.abs(self.at_base.influence))
+
     @property
     def features(self) -> Floats:
         """(k, n) coordinates of the rows, each of mean square 1, that show which stand out."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import cholesky, solve_triangular
 
 from svengine.arrays import Floats, blocks
 from svengine.errors import NotEstimableError
@@ -96,11 +96,11 @@ def _triangle(matrix: Floats, centre: Floats, base: Floats) -> Floats:
     gram = sum(part.T @ part for part in map(weighted, blocks(*matrix.shape)))
     lengths = np.sqrt(np.diagonal(gram))
     if lengths.all() and np.linalg.eigvalsh(gram / np.outer(lengths, lengths))[0] > 1e-7:
-        return np.linalg.cholesky(gram).T
+        return cholesky(gram)
     # The Gram matrix has lost half of the digits, too many to tell near from exact aliasing.
     triangle = np.zeros((0, matrix.shape[1]))
     for block in blocks(*matrix.shape):
-        triangle = np.linalg.qr(np.vstack([triangle, weighted(block)]), mode="r")
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, weighted(block)]), mode="r"))
     return triangle
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from svengine.arrays import Floats, Ints, blocks
+from svengine.arrays import Floats, Ints, blocks, sums_by
 from svengine.models.base import MAX_INFLATION, Evaluation, Model
 
 _MAX_PRODUCTS = 2_000_000  # values kept to turn many Gram matrices into one matrix product
@@ -44,18 +44,19 @@ class Table:
         grams = np.zeros((len(weights), width, width))
         for block in blocks(rows, width):
             part = self.values[:, block]
-            for gram, each in zip(grams, weights[:, block], strict=True):
-                gram += (part * each) @ part.T
+            for gram, root in zip(grams, np.sqrt(weights[:, block]), strict=True):
+                weighted = part * root
+                gram += weighted @ weighted.T
         return grams
 
     def influence(self, solved: Solved) -> Floats:
         width, rows = self.values.shape
-        members, pairs, _ = solved.left.shape
-        factors = np.concatenate([solved.left, solved.right]).reshape(-1, width)
-        influence = np.empty((members, rows))
-        for block in blocks(rows, min(len(factors), 16)):
-            left, right = (factors @ self.values[:, block]).reshape(2, members, pairs, -1)
-            np.einsum("bjn,bjn->bn", left, right, out=influence[:, block])
+        influence = np.empty((len(solved.left), rows))
+        for block in blocks(rows, width):
+            part, total = self.values[:, block], influence[:, block]
+            np.multiply(solved.left[:, 0] @ part, solved.right[:, 0] @ part, out=total)
+            for pair in range(1, solved.left.shape[1]):
+                total += (solved.left[:, pair] @ part) * (solved.right[:, pair] @ part)
         return influence
 
     def cell_grams(self, codes: Ints, cells: int) -> Floats:
@@ -91,7 +92,7 @@ class Table:
             for block in blocks(len(members), width):
                 part = self._weighted_rows.take(members[block], axis=0)
                 gram += part.T @ part
-        return grams / np.bincount(codes, self.base, cells)[:, None, None]
+        return grams / sums_by(codes, self.base, cells)[:, None, None]
 
 
 class GramModel(Model):
@@ -119,10 +120,10 @@ def solve_each(matrices: Floats, right_sides: Floats) -> Floats:
     """Solve a stack of positive semi-definite systems whose entries are of order 1."""
     ridge = _RIDGE * np.eye(matrices.shape[-1])
     try:
-        return np.linalg.solve(matrices + ridge, right_sides)
+        return np.asarray(np.linalg.solve(matrices + ridge, right_sides))
     except np.linalg.LinAlgError:  # rounding cancelled the ridge exactly
         scale = np.abs(matrices).max(axis=(1, 2), keepdims=True) + 1
-        return np.linalg.solve(matrices + 1e3 * scale * ridge, right_sides)
+        return np.asarray(np.linalg.solve(matrices + 1e3 * scale * ridge, right_sides))
 
 
 def solve_with_contrast(matrices: Floats, right: Floats, contrast: Floats) -> tuple[Floats, Floats]:

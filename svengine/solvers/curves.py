@@ -39,10 +39,11 @@ class _Track:
         self.values = np.full(len(self.budgets), np.inf)
 
     def knot_starts(self) -> Iterator[tuple[int, Floats]]:
-        knots = np.ceil(np.arange(1, _KNOTS + 1) * len(self.budgets) / _KNOTS).astype(int) - 1
-        jobs = [(index, branch) for index in np.unique(knots) for branch in self.branches]
+        jobs = [(index, branch) for index in _knots(len(self.budgets)) for branch in self.branches]
         if self.witness is not None:
             nearest = int(np.argmin(np.abs(self.budgets - self.witness[1])))
+            if math.isclose(self.budgets[nearest], self.witness[1]):  # already searched in full
+                jobs = [job for job in jobs if job[0] != nearest]
             jobs.append((nearest, self.witness))
         for index, (log_ratio, kl) in jobs:
             yield index, log_ratio * np.sqrt(self.budgets[index] / kl)
@@ -51,10 +52,11 @@ class _Track:
         radii, known = np.sqrt(self.budgets), sorted(self.knots)
         nodes = [0.0, *radii[known].tolist()]
         smooth = not self.forks and len(known) == _KNOTS
+        solutions = np.array([self.knots[knot] for knot in known if smooth])
         for index, radius in enumerate(radii.tolist()):
             if smooth and index not in known:
-                shares = _interpolation(nodes, radius)[1:]
-                yield index, sum(s * self.knots[k] for s, k in zip(shares, known, strict=True))
+                shares = np.array(_interpolation(nodes, radius)[1:])
+                yield index, shares @ solutions
             elif not smooth:
                 # The best branch may change between two knots, so try that of each.
                 before, after = [k for k in known if k < index], [k for k in known if k > index]
@@ -69,8 +71,10 @@ def trace_rows(model: Model, budgets: Floats, witness: Floats | None) -> Floats:
     if isinstance(model, LinearModel):
         return trace_linear(model.base, model.values, budgets)
     rows, tracks = Rows(model), []
+    # The fewer the rows, the more often the best branch changes, and the less a search costs.
+    searched = budgets[_knots(len(budgets))[::-1]][: int(np.clip(2_500 // len(model.base), 1, 4))]
     for side in SIDES:
-        branches = [(each, budgets[-1]) for each in explore(model, side, budget=budgets[-1])]
+        branches = [(each, kl) for kl in searched for each in explore(model, side, budget=kl)]
         tracks.append(_Track(0, side, budgets, branches))
     _add_witness(rows, tracks, witness)
     # On many rows, one track's knots are as much as memory should hold.
@@ -89,7 +93,10 @@ def trace_cells(
     if isinstance(model, LinearModel):
         return [trace_linear(cells.base[g], cells.effects[g], budgets[g]) for g in groups]
     tracks = [_Track(group, side, budgets[group], []) for group in groups for side in SIDES]
-    _find_branches(screening(cells), tracks)
+    screen = screening(cells)
+    _find_branches(screen, tracks, knot=-1)
+    if screen is cells and len(budgets[0]) >= _KNOTS:  # more branches cost little here
+        _find_branches(screen, tracks, knot=1)
     pairs = [tracks[2 * group : 2 * group + 2] for group in groups]
     for pair, witness in zip(pairs, witnesses, strict=True):
         _add_witness(cells, pair, witness)
@@ -97,16 +104,19 @@ def trace_cells(
     return [_curves(model, pair) for pair in pairs]
 
 
-def _find_branches(cells: ExpandedCells, tracks: list[_Track]) -> None:
+def _find_branches(cells: ExpandedCells, tracks: list[_Track], knot: int) -> None:
+    """Search from single cells at one knot of every track, and keep the distinct optima."""
     starts = [cell_starts(cells, track.group, track.side).opening(5) for track in tracks]
     owner = np.repeat(np.arange(len(tracks)), [len(each) for each in starts])
-    group, side, budget = np.array([(t.group, t.side, t.budgets[-1]) for t in tracks])[owner].T
-    ends = descend(cells, np.vstack(starts), group.astype(np.intp), Goal(side, None, budget), ROUGH)
+    budgets = [track.budgets[_knots(len(track.budgets))[knot]] for track in tracks]
+    group, side = np.array([(track.group, track.side) for track in tracks])[owner].T
+    goal = Goal(side, None, np.array(budgets)[owner])
+    ends = descend(cells, np.vstack(starts), group.astype(np.intp), goal, ROUGH)
     moved = ends.value - side * cells.model.at_base.estimate
-    for index, track in enumerate(tracks):
+    for index, (track, budget) in enumerate(zip(tracks, budgets, strict=True)):
         own = owner == index
         best = leaders(ends.value[own], moved[own], margin=0.5, most=3)
-        track.branches = [(each, track.budgets[-1]) for each in ends.log_ratio[own][best]]
+        track.branches += [(each, budget) for each in ends.log_ratio[own][best]]
 
 
 def _add_witness(landscape: Landscape, pair: list[_Track], witness: Floats | None) -> None:
@@ -156,6 +166,11 @@ def _curves(model: Model, pair: list[_Track]) -> Floats:
     return np.array(
         [t.side * np.minimum.accumulate(np.minimum(t.values, t.side * estimate)) for t in pair]
     )
+
+
+def _knots(count: int) -> list[int]:
+    """Evenly spread positions among `count` budgets, the last one included."""
+    return sorted({math.ceil(knot * count / _KNOTS) - 1 for knot in range(1, _KNOTS + 1)})
 
 
 def _interpolation(nodes: list[float], point: float) -> list[float]:

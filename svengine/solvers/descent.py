@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from svengine.arrays import Bools, Floats, Ints
+from svengine.models.base import Model
 from svengine.solvers.landscape import Landscape
 
 FLOOR = -40.0  # on u: low enough to reach a threshold on the edge, high enough to come back from
@@ -30,15 +31,22 @@ class Goal(NamedTuple):
         return Goal(*(None if each is None else each[members] for each in self))  # type: ignore[arg-type]
 
 
+def same_goal(count: int, side: float, target: float | None, budget: float | None = None) -> Goal:
+    wanted = (None if each is None else np.full(count, each) for each in (target, budget))
+    return Goal(np.full(count, side), *wanted)
+
+
 class Precision(NamedTuple):
     waste: float  # KL that a further step could still save, as a share of the KL
     miss: float  # distance from the goal, in the same terms
     steps: int
+    first_pace: float = 1.0
 
 
-ROUGH = Precision(3e-4, 3e-3, 40)
-CURVE = Precision(1e-5, 1e-3, 100)
-EXACT = Precision(1e-8, 1e-10, 400)
+ROUGH = Precision(3e-4, 3e-3, 40, first_pace=0.7)  # a full first step would forget the start
+CURVE = Precision(5e-5, 4e-3, 60)
+EXACT = Precision(1e-7, 1e-9, 400)
+_LANDING = Precision(np.inf, 1e-9, 40, first_pace=0.0)  # strides only
 
 
 class Optima(NamedTuple):
@@ -69,7 +77,7 @@ class _Batch:
 
     def select(self, keep: Bools) -> Self:
         values = (getattr(self, each.name) for each in fields(self))
-        return type(self)(*(None if value is None else value[keep] for value in values))
+        return type(self)(*(value if value is None else value[keep] for value in values))  # type: ignore[arg-type]
 
     def restore(self, members: Bools, earlier: Self) -> None:
         for each in fields(self):
@@ -87,6 +95,27 @@ def descend(
             _descend(landscape, starts[part], group[part], goal.select(part), precision)
             for part in (slice(first, first + size) for first in range(0, len(starts), size))
         ]
+    return joined(*parts)
+
+
+def finish(landscape: Landscape, starts: Floats, group: Ints, goal: Goal) -> Optima:
+    """Descend exactly to a target. Whatever has a finite value afterwards is meant to be on it."""
+    assert goal.target is not None
+    ends = descend(landscape, starts, group, goal, EXACT)
+    gap = np.abs(goal.side * landscape.model.at_base.estimate - goal.target)
+    rounding = 1e-13 * (np.abs(ends.height) + landscape.model.scale)
+    allowed = 1e-8 * gap + rounding
+    off = np.isfinite(ends.value) & (np.abs(ends.height - goal.target) > allowed)
+    if off.any():
+        landed = descend(landscape, ends.log_ratio[off], group[off], goal.select(off), _LANDING)
+        for field, values in zip(ends, landed, strict=True):
+            field[off] = values
+        # What still falls short is held back by the limit on collapse, and that is no flip.
+        ends.value[ends.height - goal.target > allowed] = np.inf
+    return ends
+
+
+def joined(*parts: Optima) -> Optima:
     return parts[0] if len(parts) == 1 else Optima(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -97,11 +126,10 @@ def _descend(
     ends = Optima(np.empty(starts.shape), np.full(count, np.inf), np.empty(count), np.empty(count))
     opening = np.maximum(starts - starts.max(axis=1, keepdims=True), 2 * FLOOR)
     now = _visit(landscape, opening, np.arange(count), group, goal.side, None)
-    pace, trust = np.full(count, 0.7), np.ones(count)
-    origin = landscape.model.at_base.estimate
+    pace, trust = np.full(count, precision.first_pace), np.ones(count)
 
     for step in range(precision.steps + 1):
-        stride, value, arrived = _review(now, goal, precision, origin)
+        stride, value, arrived = _review(now, goal, precision, landscape.model)
         done = arrived | np.isnan(now.height) | (trust < 1e-7) | (step == precision.steps)
         if goal.budget is not None:  # any point within the budget counts, not only the last
             value = ends.value[now.member] = np.fmin(value, ends.value[now.member])
@@ -163,21 +191,22 @@ def _visit(
 
 
 def _review(
-    now: _Batch, goal: Goal, precision: Precision, origin: float
+    now: _Batch, goal: Goal, precision: Precision, model: Model
 ) -> tuple[Floats, Floats, Bools]:
     """Each member's next stride along −φ, its value if it stopped here, and whether it should."""
     # The most that the estimate could still fall if it were linear in the weights.
     gain = np.where(goal.side > 0, -now.influence.min(axis=1), now.influence.max(axis=1))
-    moved = np.abs(goal.side * origin - now.height)
+    moved = np.abs(goal.side * model.at_base.estimate - now.height)
     scale = np.abs(now.kl) + 1e-14
     tidy = now.waste <= precision.waste * scale
     if goal.target is not None:
         gap = now.height - goal.target
         stride = gap / now.spread
-        hit = np.abs(gap) <= precision.miss * moved + 1e-15 * np.abs(goal.target) + 1e-13 * gain
+        rounding = 1e-15 * np.abs(goal.target) + 1e-14 * model.scale
+        hit = np.abs(gap) <= precision.miss * moved + rounding
         # The last of the gap is priced by the multiplier. At an edge, where each step closes only
         # a share of it, that price does not hold, and what is left is too small to matter.
-        near = np.abs(stride) < 0.05
+        near = (np.abs(stride) < 0.05) & (np.abs(gap) < 0.02 * moved)
         rest = stride * now.along + stride**2 / 2
         value = np.where(near, now.kl + rest, np.where(hit, now.kl, np.inf))
         stuck = (gain < np.minimum(gap / 4, moved / 10)) | (gain < 1e-6 * gap)

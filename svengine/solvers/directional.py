@@ -1,10 +1,13 @@
 """The global search over cell shares, for several directions in one batch."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
-from svengine.arrays import Floats
+from svengine.arrays import Floats, Ints
 from svengine.models.base import LinearModel
-from svengine.solvers.descent import EXACT, ROUGH, Goal, Optima, Precision, descend
+from svengine.solvers.descent import ROUGH, Goal, Optima, descend, finish, joined, same_goal
 from svengine.solvers.landscape import ExpandedCells, over_cells
 from svengine.solvers.linear import lower_to_zero
 from svengine.solvers.search import SAME_OPTIMUM, best_weights, is_at, leaders
@@ -13,6 +16,7 @@ from svengine.solvers.starts import CellStarts
 _EXACT_SCREEN_ROWS = 1_000  # beyond these, a model that needs every row is screened approximately
 _OPENING_VALUES = 20_000  # starts × values per start, for one direction
 _FURTHER_VALUES = 30_000
+_FEW_ROWS = 800
 
 
 def reach_along(cells: ExpandedCells, target: float) -> list[Floats | None]:
@@ -25,26 +29,16 @@ def reach_along(cells: ExpandedCells, target: float) -> list[Floats | None]:
         tilt = lower_to_zero(cells.base, side * (cells.effects - target))
         return [w if np.isfinite(kl) else None for w, kl in zip(tilt.weights, tilt.kl, strict=True)]
 
-    screen = screening(cells)
-    sources = [cell_starts(screen, group, side) for group in everything]
-    opening = [source.opening(max(_OPENING_VALUES // screen.width, 4)) for source in sources]
-    found = run_each(screen, dict(enumerate(opening)), side, side * target, ROUGH)
-    gap = side * (model.at_base.estimate - target)
-    count = int(np.clip(_FURTHER_VALUES // screen.width, 10, 200))
-    further = {
-        g: sources[g].further(count) for g in everything if _unsure(found[g], gap, side * target)
-    }
-    for group, more in run_each(screen, further, side, side * target, ROUGH).items():
-        found[group] = Optima(*map(np.concatenate, zip(found[group], more, strict=True)))
-
+    screen, goal = screening(cells), side * target
+    gap = side * model.at_base.estimate - goal
     finalists = {}
-    for group, each in found.items():
-        if np.isfinite(each.value).any():
+    for group, found in _explore(screen, side, goal, gap).items():
+        if np.isfinite(found.value).any():
             margin = 0.02 if screen is cells else 0.3
-            finalists[group] = each.log_ratio[leaders(each.value, each.value, margin)]
-        elif screen is not cells and np.nanmin(each.height) < side * target + gap / 2:
-            finalists[group] = each.log_ratio[[np.nanargmin(each.height)]]
-    ends = run_each(cells, finalists, side, side * target, EXACT)
+            finalists[group] = found.log_ratio[leaders(found.value, found.value, margin)]
+        elif screen is not cells and np.nanmin(found.height) < goal + gap / 2:
+            finalists[group] = found.log_ratio[[np.nanargmin(found.height)]]
+    ends = _run_each(partial(finish, cells), finalists, side, goal)
     return [best_weights(ends[g], cells.base[g]) if g in ends else None for g in everything]
 
 
@@ -59,30 +53,43 @@ def cell_starts(cells: ExpandedCells, group: int, side: float) -> CellStarts:
     return CellStarts(cells.base[group], -side * cells.effects[group])
 
 
-def run_each(
-    cells: ExpandedCells,
-    starts: dict[int, Floats],
-    side: float,
-    target: float,
-    precision: Precision,
+def _explore(cells: ExpandedCells, side: float, goal: float, gap: float) -> dict[int, Optima]:
+    """Rough optima from each direction's opening starts, and from more where those leave doubt."""
+    run = partial(descend, cells, precision=ROUGH)
+    sources = {group: cell_starts(cells, group, side) for group in range(len(cells.base))}
+    count = max(_OPENING_VALUES // cells.width, 4)
+    found = _run_each(run, {g: source.opening(count) for g, source in sources.items()}, side, goal)
+    # Cells of few rows have erratic fits, which mix in ways that single cells do not reveal.
+    few_rows = len(cells.model.base) <= _FEW_ROWS
+    count = int(np.clip(_FURTHER_VALUES // cells.width, 10, 200))
+    further = {
+        group: source.further(count)
+        for group, source in sources.items()
+        if few_rows or _in_doubt(found[group], goal + gap / 2)
+    }
+    for group, more in _run_each(run, further, side, goal).items():
+        found[group] = joined(found[group], more)
+    return found
+
+
+def _in_doubt(found: Optima, halfway: float) -> bool:
+    """Whether the starts disagree, or fall short by so little that others might not."""
+    best, reached = found.value.min(), found.value[np.isfinite(found.value)]
+    if np.isinf(best):
+        return bool(np.nanmin(found.height) < halfway)
+    return len(reached) < 0.75 * len(found.value) or reached.max() > best * (1 + SAME_OPTIMUM)
+
+
+def _run_each(
+    run: Callable[[Floats, Ints, Goal], Optima], starts: dict[int, Floats], side: float, goal: float
 ) -> dict[int, Optima]:
-    """Descend from every direction's starts at once."""
+    """Run every direction's starts as one batch."""
     if not starts:
         return {}
     sizes = [len(each) for each in starts.values()]
     group = np.repeat(list(starts), sizes)
-    goal = Goal(np.full(len(group), side), np.full(len(group), target))
-    ends = descend(cells, np.vstack(list(starts.values())), group, goal, precision)
-    stops = np.cumsum(sizes)
+    ends = run(np.vstack(list(starts.values())), group, same_goal(len(group), side, goal))
     return {
         each: Optima(*(field[stop - size : stop] for field in ends))
-        for each, size, stop in zip(starts, sizes, stops, strict=True)
+        for each, size, stop in zip(starts, sizes, np.cumsum(sizes), strict=True)
     }
-
-
-def _unsure(found: Optima, gap: float, target: float) -> bool:
-    """Whether the starts disagree, or fall short by so little that others might not."""
-    best = found.value.min()
-    if np.isinf(best):
-        return bool(np.nanmin(found.height) < target + gap / 2)
-    return bool(np.mean(found.value <= best * (1 + SAME_OPTIMUM)) < 0.75)

@@ -7,6 +7,7 @@ Directions with fewer cells than the widest are padded with cells of no weight.
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -84,7 +85,7 @@ class GramCells(ExpandedCells):
         self.columns = len(model.features)
         self.grams = np.zeros((*self.base.shape, self.columns**2))
         for grams, each, shares in zip(self.grams, codes, self.base, strict=True):
-            cells = np.count_nonzero(shares)
+            cells = int(np.count_nonzero(shares))
             grams[:cells] = model.table.cell_grams(each, cells).reshape(cells, -1)
         self.width = self.base.shape[1] + self.columns**2
 
@@ -107,4 +108,4 @@ def over_cells(model: Model, codes: Sequence[Ints]) -> ExpandedCells:
 
 def _runs(group: Ints) -> Iterator[tuple[int, slice]]:
     edges = [0, *(np.flatnonzero(group[1:] != group[:-1]) + 1).tolist(), len(group)]
-    return ((group[start], slice(start, end)) for start, end in zip(edges, edges[1:], strict=False))
+    return ((group[start], slice(start, end)) for start, end in pairwise(edges))

@@ -27,7 +27,7 @@ def tilt_to_mean(base: Floats, values: Floats, target: float) -> Floats | None:
     return tilt.weights[0] if np.isfinite(tilt.kl[0]) else None
 
 
-def lower_to_zero(base: Floats, values: Floats) -> Tilt:
+def lower_to_zero(base: Floats, values: Floats, tolerance: float = 1e-13) -> Tilt:
     """Bring the mean of each row of `values` (B, m) down to 0. Where none can, kl is infinite."""
     heights, least, span = _above_least(base, values)
     goal = -least / span
@@ -39,7 +39,8 @@ def lower_to_zero(base: Floats, values: Floats) -> Tilt:
     def shortfall(tilt: Tilt, t: Floats) -> tuple[Floats, Floats]:
         return np.log(tilt.mean / safe_goal), tilt.variance / tilt.mean
 
-    tilt = _solve(base, heights, np.where(edge, np.inf, 0.0), ~edge & (goal < start), shortfall)
+    first = np.where(edge, np.inf, 0.0)
+    tilt = _solve(base, heights, first, ~edge & (goal < start), shortfall, tolerance)
     kl = np.where(goal < -_ON_THE_EDGE, np.inf, tilt.kl)
     return Tilt(tilt.weights, least + span * tilt.mean, span**2 * tilt.variance, kl)
 
@@ -65,7 +66,7 @@ def _above_least(base: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
     """Values rescaled to run from 0 to 1, so that no exponential overflows."""
     least = values.min(axis=1)
     span = values.max(axis=1) - least
-    span[span == 0] = 1.0
+    span = np.where(span > 0, span, np.abs(least) + 1e-300)
     return (values - least[:, None]) / span[:, None], least, span
 
 
@@ -89,12 +90,12 @@ def _solve(
     t: Floats,
     open_: np.ndarray,
     shortfall: Callable[[Tilt, Floats], tuple[Floats, Floats]],
-    tolerance: float = 1e-13,
+    tolerance: float,
 ) -> Tilt:
-    """Newton's method on t, kept inside a bracket. `shortfall` gives a value and minus its slope."""
+    """Newton's method on t, kept inside a bracket. `shortfall` gives a value and −slope."""
     low, high = np.zeros(len(t)), np.full(len(t), np.inf)
     with np.errstate(all="ignore"):
-        for _ in range(200):
+        for step in range(300):
             tilt = _tilt(base, heights, t)
             value, slope = shortfall(tilt, t)
             open_ = open_ & ~(np.abs(value) <= tolerance) & (low < high * (1 - 1e-14))
@@ -104,5 +105,7 @@ def _solve(
             newton = t + value / slope
             halfway = np.where(low > 0, np.sqrt(low * high), high / 4)
             fallback = np.where(np.isinf(high), 4 * t + 1, halfway)
-            t = np.where(open_, np.where((low < newton) & (newton < high), newton, fallback), t)
+            # Newton's steps can bounce between the bracket's ends, so later on some are bisections.
+            trusted = (low < newton) & (newton < high) & (step < 8 or step % 3 > 0)
+            t = np.where(open_, np.where(trusted, newton, fallback), t)
     raise SolverError("The exponential tilt did not converge.")

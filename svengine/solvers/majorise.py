@@ -17,7 +17,7 @@ def majorise_minimise(model: Model, target: float) -> Floats:
     """The log ratio to the base weights of the minimiser that came nearest to `target`."""
     estimate, influence = model.at_base
     gap = estimate - target
-    price = gap / (model.base @ influence**2)  # exact if θ were the mean of normal values
+    price = gap / float(model.base @ influence**2)  # exact if θ were the mean of normal values
     low, high = 0.0, np.inf
     short = nearest = np.zeros(len(influence))
     least_miss = 1.0

@@ -42,7 +42,7 @@ class Sketch:
         leverage = self.whole.base[self.rows] * self.whole.remoteness[self.rows]
         leverage *= np.exp(np.maximum(start[self.rows], 0.0))
         variants = []
-        for position in np.argsort(-leverage)[: min(np.count_nonzero(leverage > 0.3), 2)]:
+        for position in np.argsort(-leverage)[: min(np.count_nonzero(leverage > 1.0), 2)]:
             for change in (-2.0, 2.0):
                 variants.append(start.copy())
                 variants[-1][self.rows[position]] += change

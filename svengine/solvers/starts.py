@@ -115,7 +115,7 @@ class CellStarts:
 
     def __init__(self, shares: Floats, promise: Floats) -> None:
         """A cell's `promise` is greater the more it is expected to help."""
-        self.shares, self.cells = shares, np.count_nonzero(shares)
+        self.shares, self.cells = shares, int(np.count_nonzero(shares))
         self.helpful = np.argsort(-promise[: self.cells], kind="stable")
         self.random = np.random.default_rng(0)
 
@@ -126,7 +126,7 @@ class CellStarts:
 
     def further(self, count: int) -> Floats:
         """Mixtures of a few random cells, or of a run of neighbouring ones."""
-        count = min(count, 3**self.cells)
+        count = min(count, 6 ** (self.cells - 1))
         position = np.arange(len(self.shares))
         first = self.random.integers(self.cells, size=(count, 1))
         runs = (first <= position) & (position <= first + self.random.geometric(0.4, (count, 1)))
