@@ -231,7 +231,7 @@ def main() -> None:
         "five weak": [0.1] * 5,
         "none": [0.0] * 5,
     }
-    shifts = {name: covariate_shift(10 * options.draws, each) for name, each in designs.items()}
+    shifts = {name: covariate_shift(25 * options.draws, each) for name, each in designs.items()}
     print("covariate_shift", pd.DataFrame(shifts).T.round(3), sep="\n")
 
 

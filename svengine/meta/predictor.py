@@ -17,7 +17,6 @@ import pandas as pd
 from svengine.arrays import Bools, Floats, Ints
 from svengine.meta.reml import RandomEffects
 from svengine.meta.summary import MAX_MOMENTS, Summary
-from svengine.transport.balancing import inverse_root
 from svengine.transport.guide import Dependence, guide
 
 METHODS = ("naive", "guided", "all")
@@ -129,11 +128,7 @@ def fit_predictors(collection: Collection, folds: Bools) -> Mapping[str, Predict
     to_units = collection.unit / scales
 
     def with_slack(slack: Floats) -> Predictor:
-        matched = np.isfinite(slack)
-        penalised = evidence.spread * np.outer(matched, matched) + np.diag(
-            np.where(matched, slack, 0)
-        )
-        root = inverse_root(penalised)
+        root = evidence.root(slack)
         inverse = root.T @ root
         slopes = inverse @ evidence.pull
         explained = slopes @ evidence.spread @ slopes * collection.unit**2

@@ -55,9 +55,10 @@ def reason(features: Features, advice: Guide, matching: Matching, guided: bool) 
             "so reweighting would only add noise."
         )
     strongest = [at for at in np.argsort(-advice.odds) if advice.odds[at]]
+    others = "these matter together:" if advice.joint else "these move with them:"
     parts = {
         "the estimate depends on": [at for at in strongest if advice.passed[at]],
-        "these move with them:": [at for at in strongest if not advice.passed[at]],
+        others: [at for at in strongest if not advice.passed[at]],
     }
     said = [
         f"{lead} {_in_words([_with_strength(features, advice, matching, at) for at in chosen])}"
@@ -82,6 +83,8 @@ def _why(features: Features, advice: Guide, at: int) -> str:
         return "too little evidence that the estimate depends on it"
     if advice.passed[at]:
         return "the estimate depends on it"
+    if advice.joint:
+        return "the estimate depends on it together with the others"
     return "it moves with a variable that the estimate depends on"
 
 

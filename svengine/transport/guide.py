@@ -17,6 +17,7 @@ from svengine.transport.balancing import covariance, inverse_root
 
 _LEVEL = 0.05
 _SQUARE_LEVEL = 0.001  # nobody asked for squares, so they need clearer evidence
+_JOINT_LEVEL = 0.01  # passing it matches everything
 _NEGLIGIBLE_ODDS = 0.05
 
 
@@ -34,6 +35,17 @@ class Dependence:
         root = inverse_root(contrasts @ self.noise @ contrasts.T)
         return float(np.square(root @ contrasts @ self.pull).sum()), len(root)
 
+    def root(self, slack: Floats) -> Floats:
+        """R such that RᵀR takes gaps to the multipliers that match them, to first order."""
+        matched = np.isfinite(slack)
+        penalty = np.diag(np.where(matched, slack, 0))
+        return inverse_root(self.spread * np.outer(matched, matched) + penalty)
+
+    def closing(self, gaps: Floats, counted: Bools) -> Floats:
+        """The multipliers that close the `counted` gaps exactly, to first order."""
+        root = self.root(np.where(counted, 0.0, np.inf))
+        return root.T @ (root @ gaps)
+
 
 @dataclass(frozen=True)
 class Guide:
@@ -44,6 +56,7 @@ class Guide:
     curved: Bools  # its spare square passed too
     explained: Floats  # variance of the influence function, less that expected from noise
     odds: Floats
+    joint: bool  # all variables got odds, for what they do together
     slack: Floats  # infinite for a moment that is not to be matched
 
     @property
@@ -58,6 +71,7 @@ class Guide:
             self.curved | other.curved,
             np.maximum(self.explained, other.explained),
             np.maximum(self.odds, other.odds),
+            self.joint or other.joint,
             np.minimum(self.slack, other.slack),
         )
 
@@ -76,11 +90,10 @@ def measure_dependence(matrix: Floats, influence: Floats, sample: Sample) -> Dep
     return Dependence(covariance(matrix, sample.base, origin), matrix @ scores, noise, sample.n)
 
 
-def guide(evidence: Dependence, owners: Ints, spare: Bools, usable: Bools) -> Guide:
-    """`owners` and `spare` are by moment: its variable, and whether it is a spare square.
-
-    Only variables that are `usable` get odds.
-    """
+def guide(
+    evidence: Dependence, owners: Ints, spare: Bools, usable: Bools, gaps: Floats | None = None
+) -> Guide:
+    """`owners`, `spare` and `gaps` are by moment. Only variables that are `usable` get odds."""
     count, unit = len(usable), np.eye(len(owners))
     level = min(_LEVEL, 1 / max(count, 1))  # at most one false pick, however many there are
     whitened: list[Floats] = []  # for each variable, uncorrelated combinations of its moments
@@ -99,18 +112,33 @@ def guide(evidence: Dependence, owners: Ints, spare: Bools, usable: Bools) -> Gu
             if square_odds[at]:
                 p_values[at] = min(p_values[at], p)
     passed, curved = usable & (odds > 0), usable & (square_odds > _NEGLIGIBLE_ODDS)
-    odds = np.maximum(
-        odds + _borrowed(evidence, whitened, signal * passed, level / 10), square_odds * curved
-    )
+    odds += _borrowed(evidence, whitened, signal * passed, level / 10)
+    odds = np.maximum(odds, square_odds * curved)
     odds[~usable | (odds < _NEGLIGIBLE_ODDS)] = 0.0
 
-    by_moment = np.where(spare, (square_odds * curved)[owners], odds[owners])
     # Shares sum to 1, so a variable's moments overlap; this keeps its strength as stated.
-    overlap = np.bincount(owners, ~spare, count) / np.maximum([len(rows) for rows in whitened], 1)
+    ranks = np.array([len(rows) for rows in whitened])
+    overlap = np.bincount(owners, ~spare, count) / np.maximum(ranks, 1)
     variances = evidence.spread.diagonal() * overlap[owners]
-    matched = (by_moment > 0) & (variances > 0)
-    slack = np.divide(variances, by_moment, out=np.full(len(owners), np.inf), where=matched)
-    return Guide(p_values, passed | curved, curved, np.maximum(explained, 0), odds, slack)
+
+    def slack() -> Floats:
+        by_moment = np.where(spare, (square_odds * curved)[owners], odds[owners])
+        matched = (by_moment > 0) & (variances > 0)
+        return np.divide(variances, by_moment, out=np.full(len(owners), np.inf), where=matched)
+
+    joint = 0.0 if gaps is None else _joint(evidence, gaps, slack(), usable[owners] & ~spare)
+    odds += joint * usable * (ranks > 0)
+    return Guide(
+        p_values, passed | curved, curved, np.maximum(explained, 0), odds, joint > 0, slack()
+    )
+
+
+def _joint(evidence: Dependence, gaps: Floats, slack: Floats, counted: Bools) -> float:
+    """Odds for every variable, where the gaps left open matter together if not one by one."""
+    root = evidence.root(slack)
+    left = gaps - evidence.spread @ (root.T @ (root @ gaps))
+    odds = _weigh(*evidence.wald(evidence.closing(left, counted)[None]), _JOINT_LEVEL)[2]
+    return odds if odds > _NEGLIGIBLE_ODDS else 0.0
 
 
 def _weigh(wald: float, df: int, level: float) -> tuple[float, float, float]:

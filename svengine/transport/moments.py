@@ -150,11 +150,8 @@ def _match(
     evidence, advice = _advise(features, problem.influence, sample)
     matching = match_guided(features, advice, sample) if guided else match_exactly(features)
     fit = _refit(problem, features, matching)
-    if (
-        guided
-        and matching.weights is not sample.base
-        and not isinstance(problem.model, LinearModel)
-    ):
+    moved = matching.weights is not sample.base
+    if guided and moved and not isinstance(problem.model, LinearModel):
         # What the estimate depends on changes on the way to the target, so ask again halfway.
         halfway = (problem.influence + fit.influence - sample.base @ fit.influence) / 2
         evidence, later = _advise(features, halfway, sample)
@@ -167,7 +164,7 @@ def _match(
 def _advise(features: Features, influence: Floats, sample: Sample) -> tuple[Dependence, Guide]:
     evidence = measure_dependence(features.matrix, influence, sample)
     usable = np.array([not each.unsupported for each in features.variables], dtype=bool)
-    return evidence, guide(evidence, features.owners, features.spare, usable)
+    return evidence, guide(evidence, features.owners, features.spare, usable, features.gaps)
 
 
 def _refit(problem: Problem, features: Features, matching: Matching) -> Fit:

@@ -17,12 +17,10 @@ from svengine.estimands.base import require_variation
 from svengine.models.basis import Basis
 from svengine.models.glm import Likelihood
 from svengine.sample import Sample, draw_sample
-from svengine.solvers.descent import EXACT
-from svengine.solvers.landscape import Rows
-from svengine.solvers.search import run
+from svengine.solvers.search import reach_from
 from svengine.solvers.weights import effective_size, kl_divergence
 from svengine.transport.results import RiskTransfer
-from svengine.transport.risk_path import as_weights, cross_validate, least_loss_within
+from svengine.transport.risk_path import cross_validate, least_loss_within
 from svengine.transport.target_loss import Labelled, TargetLoss
 
 
@@ -158,8 +156,8 @@ def _down_to(model: TargetLoss, gamma: float, start: Floats, unit: float) -> Flo
     allowed = gamma * (1 + 1e-8)
     if model.at_base.estimate <= allowed:
         return model.base
-    ends = run(Rows(model), np.log(start / model.base)[None], 1.0, EXACT, target=gamma)
-    tried = np.array([as_weights(model.base, ends.log_ratio[0]), start])
+    found = reach_from(model, np.log(start / model.base)[None], 1.0, gamma)
+    tried = np.array([start] if found is None else [found, start])
     losses = model.evaluate(tried).estimate
     if not (losses <= allowed).any():
         raise DataError(

@@ -44,8 +44,7 @@ def uncertainty(
 
 def squared_bias(evidence: Dependence, open_gaps: Floats, counted: Bools) -> float:
     """The square of what closing the `counted` gaps would still change, less its expected noise."""
-    root = inverse_root(evidence.spread * np.outer(counted, counted))
-    multipliers = root.T @ (root @ open_gaps)
+    multipliers = evidence.closing(open_gaps, counted)
     change, noise = multipliers @ evidence.pull, multipliers @ evidence.noise @ multipliers
     return max(float(change**2 - noise), 0.0)
 

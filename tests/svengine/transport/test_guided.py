@@ -37,6 +37,16 @@ def test_follows_a_dependence_that_is_not_linear():
     assert result.estimate == pytest.approx((other.z**2).mean(), abs=0.02)
 
 
+def test_many_weak_modifiers_are_matched_together():
+    random = np.random.default_rng(0)
+    source = pd.DataFrame(random.normal(size=(2000, 20))).add_prefix("x")
+    source["y"] = 0.03 * source.sum(axis=1) + random.normal(size=2000)
+    result = sv.transfer(source, dict.fromkeys(source.columns[:20], 0.2), MEAN)
+    assert (result.balance.p_value > 0.05).sum() > 10
+    assert "together" in result.reason
+    assert abs(result.estimate - 0.12) < abs(result.naive - 0.12) / 2
+
+
 def test_a_mistyped_value_does_not_steer_the_weights():
     source, other = population(), target()
     clean = sv.transfer(source, other, MEAN)
