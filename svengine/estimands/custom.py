@@ -84,6 +84,8 @@ class Custom(Estimand):
 
 
 class _Equations(Model):
+    slow = True
+
     def __init__(
         self,
         equations: Callable[[Floats], Any],

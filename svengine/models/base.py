@@ -31,6 +31,7 @@ class Model(ABC):
     base: Floats  # (n,) base weights, summing to 1
     parameters: int = 1  # degrees of freedom that the standard error allows for
     note: str = ""  # what a reader of the estimate should know
+    slow: bool = False  # each evaluation calls the user's code, so searches try fewer starts
 
     @abstractmethod
     def evaluate(self, weights: Floats, state: Floats | None = None) -> Evaluation:

@@ -11,6 +11,8 @@ from svengine.models.base import MAX_INFLATION, Evaluation, Model
 
 
 class FunctionalModel(Model):
+    slow = True
+
     def __init__(
         self,
         function: Callable[[Floats], Any],

@@ -57,11 +57,11 @@ def _explore(cells: ExpandedCells, side: float, goal: float, gap: float) -> dict
     """Rough optima from each direction's opening starts, and from more where those leave doubt."""
     run = partial(descend, cells, precision=ROUGH)
     sources = {group: cell_starts(cells, group, side) for group in range(len(cells.base))}
-    count = max(_OPENING_VALUES // cells.width, 4)
+    count = cells.affordable(_OPENING_VALUES, 4, 200)
     found = _run_each(run, {g: source.opening(count) for g, source in sources.items()}, side, goal)
     # Cells of few rows have erratic fits, which mix in ways that single cells do not reveal.
     few_rows = len(cells.model.base) <= _FEW_ROWS
-    count = int(np.clip(_FURTHER_VALUES // cells.width, 10, 200))
+    count = cells.affordable(_FURTHER_VALUES, 10, 200)
     further = {
         group: source.further(count)
         for group, source in sources.items()

@@ -29,6 +29,10 @@ class Landscape(ABC):
     def base_of(self, group: Ints) -> Floats:
         return self.base if len(self.base) == 1 else self.base[group]
 
+    def affordable(self, values: int, least: int, most: int) -> int:
+        """How many starts to try, given a number of array values to spend on them."""
+        return least if self.model.slow else min(max(values // self.width, least), most)
+
     @property
     def batch_size(self) -> int:
         return max(_BATCH_VALUES // self.width, 1)

@@ -97,7 +97,7 @@ def explore(
 ) -> Floats:
     """The most promising starts for one goal, found on a sketch of the rows if they are many."""
     search = _Screening(sketch(model, _SKETCH_ROWS), side, target, budget)
-    while search.rounds < search.rounds_needed():
+    while search.rounds < min(search.rounds_needed(), 1 if model.slow else _MAX_ROUNDS):
         if search.rounds == 2 and search.sketch.rows is not None and not search.refined:
             search = _Screening(sketch(model, _THOROUGH_ROWS), side, target, budget, refined=True)
         search.run_round()
@@ -122,7 +122,7 @@ class _Screening:
         self.same = SAME_OPTIMUM if self.sketch.rows is None else 0.02
 
     def run_round(self) -> None:
-        count = int(np.clip(_ROUND_VALUES // self.rows.width, 20, 300))
+        count = self.rows.affordable(_ROUND_VALUES, 20, 300)
         elite = self.found.log_ratio[leaders(self.found.value, self._sizes, margin=0.5)]
         self.found = joined(self.found, self._descend(self.starts.further(count, elite)))
         self.rounds += 1

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import svengine as sv
-from tests.svengine.helpers import real, simulated
+from benchmarks.optimum import real
+from tests.svengine.helpers import simulated
 
 ESTIMANDS = [
     sv.Mean("y"),

@@ -10,15 +10,12 @@ from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp
 
 import svengine as sv
+from benchmarks.optimum import brute_force_kl, least_squares, plain_names, real
 from svengine.problem import prepare
 from svengine.solvers.majorise import majorise_minimise
 from tests.svengine.helpers import (
     assert_witness,
-    brute_force_kl,
-    least_squares,
     ols_as_function,
-    plain_names,
-    real,
     simulated,
     weighted_coefficient,
 )
