@@ -13,6 +13,7 @@ from rich.progress import Progress
 from flows import records
 from flows.announce import announce, announce_error
 from flows.catalog import read_catalog
+from flows.cluster import DaskWorkers
 from flows.dispatch import run_jobs
 from flows.errors import SpecError
 from flows.folder import WORK, row_folder, run_lock
@@ -24,7 +25,7 @@ from flows.summary import Summary, read_summary
 from flows.terminal import progress_bar
 from flows.transfers import plan_transfers
 from flows.units import plan_units
-from flows.workers import DaskWorkers, LocalWorkers, Workers
+from flows.workers import LocalWorkers, Workers
 from reports.site import build_report
 
 T = TypeVar("T")

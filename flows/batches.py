@@ -1,4 +1,4 @@
-"""Jobs packed into Prefect tasks. A task costs about 0.1 s, so each should work far longer."""
+"""Jobs packed into Prefect tasks. A task costs up to 0.1 s, so each should work far longer."""
 
 from collections.abc import Sequence
 

@@ -4,14 +4,12 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from queue import Empty, SimpleQueue
 
-from prefect.futures import PrefectFuture
-
 from flows.batches import Batch, make_batches, solve_batch
 from flows.errors import describe
 from flows.jobs import Job, Outcome, too_large
-from flows.workers import LocalWorkers, Workers
+from flows.workers import LocalWorkers, Pending, Workers
 
-WORTH_PROCESSES_SECONDS = 4.0  # starting them takes about half of this
+WORTH_PROCESSES_SECONDS = 2.0
 CHECK_SECONDS = 30
 
 
@@ -45,8 +43,8 @@ def _side_by_side(
 ) -> Iterator[tuple[Batch, Exception]]:
     """Run the batches, and yield those that were lost."""
     waiting = deque(batches)
-    running: dict[PrefectFuture[Outcome], Batch] = {}
-    done: SimpleQueue[PrefectFuture[Outcome]] = SimpleQueue()
+    running: dict[Pending, Batch] = {}
+    done: SimpleQueue[Pending] = SimpleQueue()
     broken = False
     while waiting or running:
         while waiting and not broken and _has_room(waiting[0], list(running.values()), workers):

@@ -45,7 +45,7 @@ class Ledger:
             text = to_json(outcome.results, inf_nan_mode="constants", fallback=lambda x: x.tolist())
             with _whole_or_absent(self.spool / f"{uuid.uuid4().hex}.json") as file:
                 file.write_bytes(text)
-            self.fresh |= from_json(text)  # just as the next run would read it
+            self.fresh |= outcome.results
 
     def units(self, keys: Iterable[str], summaries: bool = False) -> dict[str, dict[str, Any]]:
         keys = set(keys)

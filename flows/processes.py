@@ -1,11 +1,15 @@
 """What each of our processes does to itself. Light, since it runs before the heavy imports."""
 
+import gc
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from functools import cache
+from multiprocessing import forkserver
+from multiprocessing.context import BaseContext
 
 
 def prepare_environment() -> None:
@@ -15,6 +19,7 @@ def prepare_environment() -> None:
     os.environ.setdefault("DO_NOT_TRACK", "1")
     # Logs still reach the Prefect API. The terminal gets our own summary.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    _collect_garbage_rarely()
 
 
 @cache
@@ -41,6 +46,29 @@ def follow_parent() -> None:
         exit_after(parent.join)
 
 
+def core_count() -> int:
+    """The cores that this process may use, where the system can say."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def worker_context() -> BaseContext:
+    """Workers are forked from one process that has done the imports, which this call starts."""
+    if sys.platform != "linux":  # elsewhere forking is unsafe or absent
+        return multiprocessing.get_context("spawn")
+    forkserver.set_forkserver_preload(["flows.preload"])
+    before = os.environ.get("PYTHONSAFEPATH", "")
+    os.environ["PYTHONSAFEPATH"] = "1"  # keeps a `flows` in the current folder from hiding ours
+    forkserver.ensure_running()
+    os.environ["PYTHONSAFEPATH"] = before  # empty counts as unset
+    return multiprocessing.get_context("forkserver")
+
+
 def become_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the parent ends its workers
     follow_parent()
+    _collect_garbage_rarely()
+
+
+def _collect_garbage_rarely() -> None:
+    """Results are millions of small objects without cycles, which are slow to search for any."""
+    gc.set_threshold(20_000, 20, 50)

@@ -46,7 +46,7 @@ class UnitJob(Job):
             frame,
             estimand,
             self.terms if self.spec.is_regression else None,
-            directions=self.directions and [_for_engine(each) for each in self.directions],
+            directions=None if self.directions is None else [*map(_for_engine, self.directions)],
             cluster=self.cluster,
             **self.spec.model_dump(include=_AUDIT_OPTIONS),
         )
@@ -180,6 +180,8 @@ class _Planner:
         if self.spec.directions is None:
             if rows.part is not None or split is None or split in self.found.estimand.columns:
                 return None, []
+            if split in rows.study.unusable:
+                return None, [f"{split!r} was not a direction. {rows.study.unusable[split]}"]
             return [*self.found.estimand.covariates, split], []
         kept: list[Direction] = []
         for direction in self.spec.directions:

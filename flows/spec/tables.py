@@ -79,7 +79,7 @@ class LearnedSpec(Table):
 
 
 def _shape_of(value: object) -> str | None:
-    return {str: "<name>", list: "<list>", dict: "<table>"}.get(type(value))
+    return {"str": "<name>", "list": "<list>", "dict": "<table>"}.get(type(value).__name__)
 
 
 def _shape_of_target(value: object) -> str | None:

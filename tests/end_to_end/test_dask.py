@@ -20,13 +20,15 @@ pytest.importorskip("prefect_dask")
 # This unit stops at a gate, so that its worker is sure to be killed mid-batch.
 GATED = """
 import os, pathlib, time
+from sklearn.linear_model import LinearRegression
 
-def equations(theta, data):
-    folder = pathlib.Path(__file__).parent
-    while not (folder / "open").exists():
-        (folder / f"busy-{os.getpid()}").touch()
-        time.sleep(0.05)
-    return data[["y"]].to_numpy() - theta
+class Learner(LinearRegression):
+    def fit(self, X, y, sample_weight=None):
+        folder = pathlib.Path(__file__).parent
+        while not (folder / "open").exists():
+            (folder / f"busy-{os.getpid()}").touch()
+            time.sleep(0.05)
+        return super().fit(X, y, sample_weight)
 """
 GATED_ESTIMAND = """
 studies = ["trial"]
@@ -37,12 +39,14 @@ path = "trial.parquet"
 where = "site = 1"
 
 [[estimands]]
-name = "level"
+name = "gated"
 studies = ["one site"]
-kind = "custom"
-columns = ["y"]
-equations = "gated:equations"
-start = [0]
+kind = "ate"
+outcome = "y"
+treatment = "treat"
+covariates = ["age"]
+propensity = 0.5
+learner = "gated:Learner"
 curves = false
 """
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")

@@ -31,7 +31,7 @@ from tests.flows.helpers import (
 KILLS = int(os.environ.get("SVENGINE_TEST_KILLS", "1"))
 # Enough directions that the run starts workers and has several batches.
 LONG_SPEC = SITES_SPEC.replace("curves = false", 'directions = ["age", "sex", "treat"]')
-LONG_SITES = 100
+LONG_SITES = 150
 
 
 @pytest.fixture(scope="module")
@@ -85,8 +85,10 @@ def test_a_kill_at_a_random_moment_changes_no_result(tmp_path, undisturbed, seed
     run(tmp_path)
     earlier = results_of(tmp_path)
     write_spec(tmp_path, LONG_SPEC, trial=trial(LONG_SITES, rows=40))
-    with started(tmp_path, "svengine", "run", "audit.toml", "--workers", 2) as process:
-        time.sleep(random.Random(seed).uniform(1, seconds + 5))
+    own_server = seed % 2 == 1
+    env = environment(tmp_path, own_server)
+    with started(tmp_path, "svengine", "run", "audit.toml", "--workers", 2, env=env) as process:
+        time.sleep(random.Random(seed).uniform(1, seconds + (15 if own_server else 3)))
         stop(process, signal.SIGKILL)
     assert results_of(tmp_path) in (earlier, expected)
     page = (tmp_path / "svengine-out" / "report" / "index.html").read_text(encoding="utf-8")
@@ -100,7 +102,7 @@ import sys, duckdb
 connection = duckdb.connect(sys.argv[1], read_only=True)
 print("holding", flush=True)
 input()
-print(connection.sql("SELECT count(*) FROM runs").fetchone()[0])
+print(connection.sql("SELECT count(*) FROM runs").fetchall()[0][0])
 """
 
 

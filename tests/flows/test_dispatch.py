@@ -110,22 +110,35 @@ def test_a_full_disk_leaves_the_last_run_whole(tmp_path, monkeypatch, full_at):
 
 FATAL = """
 import os
+from sklearn.linear_model import LinearRegression
 
-def equations(theta, data):
-    if len(data) == 119:
-        os._exit(9)
-    return data[["y"]].to_numpy() - theta
+class Learner(LinearRegression):
+    def fit(self, X, y, sample_weight=None):
+        if y.mean() > 100:
+            os._exit(9)
+        return super().fit(X, y, sample_weight)
+"""
+FATAL_SPEC = """
+name = "fatal"
+studies = [{ name = "bad", path = "bad.parquet" }, { name = "good", path = "good.parquet" }]
+
+[[estimands]]
+name = "effect"
+kind = "ate"
+outcome = "y"
+treatment = "treat"
+covariates = ["age"]
+propensity = 0.5
+learner = "fatal:Learner"
+curves = false
 """
 
 
 def test_a_unit_that_kills_its_worker_fails_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(dispatch, "_worth_processes", lambda batches, _: len(batches[0].jobs) > 1)
+    monkeypatch.setattr(dispatch, "_worth_processes", lambda *_: True)
     (tmp_path / "fatal.py").write_text(FATAL)
-    spec = SITES_SPEC[: SITES_SPEC.index("kind =")] + (
-        'kind = "custom"\ncolumns = ["y"]\nequations = "fatal:equations"\nstart = [0]'
-    )
-    write_spec(tmp_path, f"{spec}\ncurves = false", trial=trial().iloc[:-1])
+    write_spec(tmp_path, FATAL_SPEC, bad=trial(effect=1000), good=trial())
     run(tmp_path, "--workers", 2, expect=1)
     [failure] = read(tmp_path, "FROM failures").itertuples()
-    assert (failure.study, "worker died" in failure.reason) == ("trial/3", True)
-    assert last_counts(tmp_path) == (3, 0, 1)
+    assert (failure.study, "worker died" in failure.reason) == ("bad", True)
+    assert last_counts(tmp_path) == (1, 0, 1)
