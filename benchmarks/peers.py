@@ -43,7 +43,7 @@ def _against_empirical_calibration(rows: int) -> list[Row]:
     ours = partial(sv.transfer, source, target, sv.Mean("y"), "all")
     label = f"transfer, match all, {rows:,} × 20, over empirical_calibration"
     return [
-        (label, ratio(ours, theirs), 1 / 3 if rows >= 10**6 else None),
+        (label, ratio(ours, theirs, seconds=6), 1 / 3 if rows >= 10**6 else None),
         ("the same with both error diagnostics", ratio(lambda: ours().to_columns(), theirs), None),
     ]
 

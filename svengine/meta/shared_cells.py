@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from svengine.arrays import Floats, Ints
-from svengine.meta.summary import RARE, Summary
+from svengine.meta.summary import RARE, Summary, cut_shares
 from svengine.results import Columns
 from svengine.transport.variables import label
 
-_MAX_CELLS = 10  # of a continuous variable; they keep about 95% of a normal shift's KL
+_MAX_CELLS = 10  # of a continuous variable; they keep about 97% of a normal shift's KL
 _MAX_LEVELS = 32
 _RANGE_CUTS = 50
 _ROWS_PER_LEVEL = 2  # that a typical study must expect, for a level to get its own cell
@@ -56,7 +56,8 @@ class Bins:
         """The least and greatest share, over the studies, of each level or side of a cut."""
         if self.levels is None:
             cuts = self._cuts(_RANGE_CUTS, np.inf)
-            shares = self.shares_in(self._up_to(cuts))
+            few_at_a_time = np.array_split(cuts, _RANGE_CUTS // _MAX_CELLS)  # to bound memory
+            shares = np.hstack([self.shares_in(self._up_to(some)) for some in few_at_a_time])
             above = (self.shares_in(~np.isnan(self.low)[:, None]) - shares).clip(0, 1)
             names: Columns = {"level": [None] * len(cuts), "cut": cuts.tolist()}
         else:
@@ -94,15 +95,17 @@ class Bins:
         if discrete:
             return values[:-1]
         weight = np.bincount(codes, self._rows()[present]).cumsum()
-        at = np.searchsorted(weight, weight[-1] * np.arange(1, cells) / cells)
+        at = np.searchsorted(weight, weight[-1] * cut_shares(cells))
         return np.unique(values[np.minimum(at, max(len(values) - 2, 0))])
 
     def _up_to(self, cuts: Floats) -> Floats:
         """(m, cuts): the part of each bin at or below each cut, taking it to be evenly filled."""
-        width = (self.high - self.low)[:, None]
-        past = cuts - self.low[:, None]
-        parts = np.divide(past, width, out=(past >= 0).astype(float), where=width > 0)
-        return parts.clip(0, 1, out=parts)
+        # One value's bin has no width: its part is infinite, or 0/0 on the cut, and ends as 0 or 1.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            parts = (cuts - self.low[:, None]) / (self.high - self.low)[:, None]
+        np.fmin(parts, 1, out=parts)
+        parts[np.isnan(self.low)] = 0
+        return np.maximum(parts, 0, out=parts)
 
 
 def gather_bins(by_study: Mapping[Any, Summary]) -> Bins | None:

@@ -75,6 +75,11 @@ def covariate_rows(sample: Sample, name: str) -> tuple[list[str | None], Floats]
     return [*levels], indicators(name, codes, len(levels))
 
 
+def cut_shares(cells: int) -> Floats:
+    """Shares of the weight at which to cut. Cells are finest in the tails, where shifts show."""
+    return np.sin(np.arange(1, cells) * (np.pi / 2 / cells)) ** 2
+
+
 def _plain(number: float) -> float | None:
     return float(number) if np.isfinite(number) else None
 
@@ -112,7 +117,7 @@ def _bins(sample: Sample, columns: Sequence[str], influence: Floats) -> Summary 
 
 
 def _ranges(values: Floats, sample: Sample) -> tuple[Ints, Floats, Floats]:
-    """Each row's range, or −1, and the ranges' ends. They are finest in the tails."""
+    """Each row's range, or −1, and the ranges' ends."""
     order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
     ordered, codes = values[order], np.full(len(values), -1)
     if not len(order):
@@ -123,7 +128,7 @@ def _ranges(values: Floats, sample: Sample) -> tuple[Ints, Floats, Floats]:
         weight = np.add.reduceat(sample.base[order], starts)
         middles = (weight.cumsum() - weight / 2) / weight.sum()
         count = min(max(sample.n // 6, 2), _MAX_RANGES)
-        cuts = np.sin(np.arange(1, count) * (np.pi / 2 / count)) ** 2
+        cuts = cut_shares(count)
         least = min(3 / sample.n, 0.5)
         ranges = np.searchsorted(cuts.clip(least, 1 - least), middles)
         starts = starts[np.append(True, ranges[1:] != ranges[:-1])]

@@ -30,6 +30,11 @@ class Features:
         last = np.diff(self.owners, append=-1) != 0
         return last & np.array([each.spare_square for each in self.variables], bool)[self.owners]
 
+    @property
+    def supported(self) -> Bools:
+        """By variable: whether the source covers enough of the target."""
+        return np.array([not each.unsupported for each in self.variables], dtype=bool)
+
     def move_to(self, slack: Floats, share: float = 1.0) -> Balanced:
         """Close a share of the gaps. A moment with infinite slack is left alone.
 

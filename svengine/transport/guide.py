@@ -9,6 +9,7 @@ estimates r, which it calls the odds. docs/transfer.md gives the rule in words.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.special import chdtrc, chdtri
 
 from svengine.arrays import Bools, Floats, Ints, sums_by
@@ -76,18 +77,31 @@ class Guide:
         )
 
 
-def measure_dependence(matrix: Floats, influence: Floats, sample: Sample) -> Dependence:
-    """The noise is taken around zero, as in a score test, so that a few rows cannot pass."""
-    scores, origin = sample.base * influence, np.zeros(len(matrix))
+def measure_dependence(
+    matrix: Floats, influence: Floats, sample: Sample, within: Ints | None = None
+) -> Dependence:
+    """The noise is taken around zero, as in a score test, so that a few rows cannot pass.
+
+    With `within`, each moment's variable, products between variables are skipped. That is much
+    quicker, and enough for p-values.
+    """
+
+    def products(weights: Floats) -> Floats:
+        if within is None or not len(within):
+            return covariance(matrix, weights, np.zeros(len(matrix)))
+        parts = np.split(matrix, np.flatnonzero(np.diff(within)) + 1)
+        return block_diag(*(np.dot(rows * weights, rows.T) for rows in parts))
+
+    scores = sample.base * influence
     if sample.clusters is None:
         squares = scores**2 if sample.counts is None else scores**2 / sample.counts
-        noise = covariance(matrix, squares, origin)
+        noise = products(squares)
     else:
         totals = np.zeros((len(matrix), sample.independent_units))
         for total, row in zip(totals, matrix, strict=True):
             total[:] = sums_by(sample.clusters, row * scores)
         noise = totals @ totals.T
-    return Dependence(covariance(matrix, sample.base, origin), matrix @ scores, noise, sample.n)
+    return Dependence(products(sample.base), matrix @ scores, noise, sample.n)
 
 
 def guide(

@@ -75,11 +75,8 @@ def transfer(
         raise ColumnError(" ".join(absent.values()))
 
     features = standardise(found, sample.base)
-    evidence, advice, matching, fit = _match(features, problem, guided)
+    advice, matching, fit, bias2 = _match(features, problem, guided)
     matched = explanation.matched_names(features, matching)
-    supported = np.array([not each.unsupported for each in found], dtype=bool)[features.owners]
-    open_gaps = (features.gaps - features.matrix @ matching.weights) * supported
-    bias2 = squared_bias(evidence, open_gaps, np.isfinite(matching.slack) | ~features.spare)
     rows_or_size = other if isinstance(other, Sample) else target_n or np.inf
     std_error, low, high = uncertainty(problem, features, matching, fit, rows_or_size, bias2)
 
@@ -145,26 +142,35 @@ def worth_collecting(
 
 def _match(
     features: Features, problem: Problem, guided: bool
-) -> tuple[Dependence, Guide, Matching, Fit]:
+) -> tuple[Guide, Matching, Fit, float]:
+    """The advice, the weights, the refit, and the squared bias from the gaps left open."""
     sample = problem.sample
-    evidence, advice = _advise(features, problem.influence, sample)
+    evidence, advice = _advise(features, problem.influence, sample, p_values_only=not guided)
     matching = match_guided(features, advice, sample) if guided else match_exactly(features)
     fit = _refit(problem, features, matching)
-    moved = matching.weights is not sample.base
-    if guided and moved and not isinstance(problem.model, LinearModel):
+    if not guided:
+        return advice, matching, fit, 0.0
+    if matching.weights is not sample.base and not isinstance(problem.model, LinearModel):
         # What the estimate depends on changes on the way to the target, so ask again halfway.
         halfway = (problem.influence + fit.influence - sample.base @ fit.influence) / 2
         evidence, later = _advise(features, halfway, sample)
         advice = advice.joined(later)
         matching = match_guided(features, advice, sample)
         fit = _refit(problem, features, matching)
-    return evidence, advice, matching, fit
+    open_gaps = features.gaps - features.matrix @ matching.weights
+    open_gaps *= features.supported[features.owners]
+    counted = np.isfinite(matching.slack) | ~features.spare
+    return advice, matching, fit, squared_bias(evidence, open_gaps, counted)
 
 
-def _advise(features: Features, influence: Floats, sample: Sample) -> tuple[Dependence, Guide]:
-    evidence = measure_dependence(features.matrix, influence, sample)
-    usable = np.array([not each.unsupported for each in features.variables], dtype=bool)
-    return evidence, guide(evidence, features.owners, features.spare, usable, features.gaps)
+def _advise(
+    features: Features, influence: Floats, sample: Sample, p_values_only: bool = False
+) -> tuple[Dependence, Guide]:
+    within = features.owners if p_values_only else None
+    evidence = measure_dependence(features.matrix, influence, sample, within)
+    return evidence, guide(
+        evidence, features.owners, features.spare, features.supported, features.gaps
+    )
 
 
 def _refit(problem: Problem, features: Features, matching: Matching) -> Fit:

@@ -161,7 +161,7 @@ def _down_to(model: TargetLoss, gamma: float, start: Floats, unit: float) -> Flo
     losses = model.evaluate(tried).estimate
     if not (losses <= allowed).any():
         raise DataError(
-            f"No weights were found that bring the loss down to gamma = {gamma * unit**2:.4g}; the "
-            f"least was {np.nanmin(losses) * unit**2:.4g}. Raise gamma, or leave it to be chosen."
+            f"No weights were found that bring the loss down to gamma = {gamma * unit**2:.4g}, "
+            f"from {model.at_base.estimate * unit**2:.4g}. Raise gamma, or leave it to be chosen."
         )
     return min(tried[losses <= allowed], key=lambda each: kl_divergence(each, model.base))

@@ -44,12 +44,8 @@ def least_loss_within(model: TargetLoss, budgets: Floats, precision: Precision =
         group = np.zeros(count, dtype=np.intp)
         ends = descend(Rows(model), log_ratios[spent], group, goal, precision)
         log_ratios[spent] = ends.log_ratio
-    return as_weights(model.base, log_ratios)
-
-
-def as_weights(base: Floats, log_ratios: Floats) -> Floats:
-    weights = base * np.exp(log_ratios)
-    return weights / weights.sum(axis=-1, keepdims=True)
+    weights = model.base * np.exp(log_ratios)
+    return weights / weights.sum(axis=1, keepdims=True)
 
 
 def _candidates(model: TargetLoss) -> tuple[Floats, Floats]:

@@ -16,6 +16,7 @@ from svengine.transport.matching import Matching
 
 FEW_ROWS = 30
 _MAX_LEVERAGE = 0.9
+_NEGLIGIBLE_LEVERAGE = 1e-4  # on average
 
 
 def uncertainty(
@@ -70,14 +71,14 @@ def _variance(
     slopes = root.T @ (root @ (rows @ (weights * influence)))
     explained = slopes @ rows
 
-    # Residuals are too small by their leverage, which matters when few rows carry the weight.
-    per_observation = weights if sample.counts is None else weights / sample.counts
-    leverage = np.minimum(per_observation * _remoteness(rows, means, root), _MAX_LEVERAGE)
-    residuals = (influence - explained + slopes @ means) / (1 - leverage)
+    residuals = influence - explained + slopes @ means
+    ess = effective_size(weights, sample.counts)
+    if len(root) > _NEGLIGIBLE_LEVERAGE * ess:  # residuals are too small by their leverage
+        per_observation = weights if sample.counts is None else weights / sample.counts
+        residuals /= 1 - np.minimum(per_observation * _remoteness(rows, means, root), _MAX_LEVERAGE)
     # The part of the gap that stays open is measured from the source's own means.
     variance = sample.variance(residuals * weights / sample.base + (1 - share) * explained)
     variance *= problem.std_error**2 / (sample.variance(problem.influence) or 1.0)
-    ess = effective_size(weights, sample.counts)
     if ess < FEW_ROWS:  # so few residuals can be small by luck
         lost = effective_size(sample.base, sample.counts) / ess
         variance = max(variance, problem.std_error**2 * lost)

@@ -111,6 +111,8 @@ def has_three_values(values: Floats) -> bool:
 
 
 def mean_out_of_range(name: str, values: Floats, mean: float) -> str:
+    if values[:100].min() <= mean <= values[:100].max():  # saves two passes, nearly always
+        return ""
     low, high = np.nanmin(values), np.nanmax(values)
     rounding = 1e-12 * max(abs(low), abs(high))
     if low - rounding <= mean <= high + rounding:
