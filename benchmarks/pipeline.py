@@ -5,6 +5,7 @@ already up. `python -m benchmarks.pipeline [--quick]` prints these figures alone
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -20,7 +21,9 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 import svengine as sv
+from flows.folder import DEFAULT_OUT
 from flows.server import own_server
+from reports.site import build_report
 
 Figure = tuple[str, float, float | None]  # label, measured ratio, most allowed
 
@@ -112,6 +115,14 @@ def plain_loop(tables: list[pd.DataFrame], curves: bool) -> float:
     return time.perf_counter() - start
 
 
+def render_afresh(spec: Path) -> float:
+    out = spec.parent / DEFAULT_OUT
+    shutil.rmtree(out / "report")
+    start = time.perf_counter()
+    build_report(out)
+    return time.perf_counter() - start
+
+
 def many_studies(bench: Bench, count: int, bounded: bool) -> Iterator[Figure]:
     """The limits are set for 1,000 studies: with few, starting Python outweighs the work."""
     tables = [generate(STUDY_ROWS, seed) for seed in range(count)]
@@ -123,6 +134,7 @@ def many_studies(bench: Bench, count: int, bounded: bool) -> Iterator[Figure]:
         loop = plain_loop(tables, curves)
         yield f"{label}: run / plain loop", first / loop, 0.75 if bounded else None
         yield f"{label}: unchanged rerun / first run", again / first, 0.15 if bounded else None
+        yield f"{label}: rendering the report / run", render_afresh(spec) / first, 0.2
     tenth = bench.once(tables[: count // 10], estimand).seconds
     yield f"{count:,} studies / {count // 10:,} studies", first / tenth, 12
     together = pd.concat(table.assign(site=number) for number, table in enumerate(tables))

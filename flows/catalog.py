@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from flows.columns import study_columns
 from flows.errors import describe
@@ -134,6 +135,7 @@ def read_catalog(spec: Spec, folder: Path | None, unused_too: bool = False) -> C
 
     with suppress(TransientReadError):
         patiently(read_waiting)
+    pa.default_memory_pool().release_unused()  # or it keeps the rows that were dropped
     return catalog
 
 

@@ -1,17 +1,21 @@
 """`svengine check`: plan a run against the data, solve nothing, and name every problem."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from flows.catalog import read_catalog
+from flows.errors import describe
 from flows.jobs import Subject, too_large
 from flows.ledger import Ledger
 from flows.pools import plan_pools
 from flows.spec import salvage_spec
 from flows.transfers import plan_transfers
 from flows.units import UnitJob, plan_units
+from svengine.errors import AbsentLevelError, SvengineError
+from svengine.problem import sample_for
 from warehouse.memory import available_memory
 
 
@@ -34,25 +38,37 @@ def check_spec(path: Path) -> Findings:
         units = plan_units(spec, catalog, ledger)
         pools = plan_pools(spec, catalog, units.entries, ledger, with_jobs=False)
         transfers = plan_transfers(spec, catalog, [], ledger)
+        wholes = [job for job in units.jobs if isinstance(job, UnitJob) and job.rows.part is None]
+        memory = available_memory()
+        unfit = [f"{job.label}: {reason}" for job in wholes for reason in _obstacles(job, memory)]
     problems += [f"studies {name!r}: {reason}" for name, reason in catalog.unreadable.items()]
-    problems += units.mistakes
     failures = [*units.failures, *pools.failures, *transfers.failures]
-    problems += _by_reason(
-        [each for each in failures if each[1] not in catalog.unreadable.values()]
-    )
-    memory = available_memory()
-    for job in [*units.jobs, *transfers.jobs]:
-        if reason := too_large(job, memory):
-            problems.append(f"{job.label}: {reason}")
-    notes = [
-        f"{job.label}: {note}"
-        for job in units.jobs
-        if isinstance(job, UnitJob) and job.rows.part is None
-        for note in job.notes
-    ]
+    unreported = [each for each in failures if each[1] not in catalog.unreadable.values()]
+    problems += [*units.mistakes, *_by_reason(unreported), *unfit]
+    notes = [f"{job.label}: {note}" for job in wholes for note in job.notes]
     counts = {"units": units.entries, "pools": pools.entries, "transfers": transfers.entries}
     plan = ", ".join(f"{name}: {len(entries):,}" for name, entries in counts.items())
     return Findings(list(dict.fromkeys(problems)), notes, plan)
+
+
+def _obstacles(job: UnitJob, memory: int) -> Iterator[str]:
+    """Why a whole study will give no estimate, found by fitting it once."""
+    if refusal := too_large(job, memory):
+        yield refusal
+        return
+    spec, estimand = job.spec, job.spec.build()
+    try:
+        sample = sample_for(job.rows.frame(), estimand, spec.weights, job.cluster, spec.weight_kind)
+        _, bind_term = estimand.bind_terms(sample)
+        for term in job.terms:
+            try:
+                bind_term(term)
+            except AbsentLevelError:
+                pass  # a run skips it
+            except SvengineError as error:
+                yield str(error)
+    except Exception as error:
+        yield describe(error)
 
 
 def _by_reason(failures: list[tuple[Subject, str]]) -> list[str]:

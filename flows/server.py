@@ -23,7 +23,7 @@ HOME = ".prefect"  # inside the output folder
 HOST = "127.0.0.1"
 START_SECONDS = 180
 STOP_SECONDS = 15
-FLUSH_SECONDS = 0.2  # how often the server writes task history
+SETTLE_SECONDS = 0.3  # for the server to take in the last events, which it writes as it stops
 
 _NO_USAGE_REPORTS = {
     "DO_NOT_TRACK": "1",
@@ -89,7 +89,7 @@ def _client_of(address: str, home: Path) -> Iterator[None]:
         finally:  # task history and logs travel in the background, and need the server
             EventsWorker.drain_all(timeout=STOP_SECONDS)
             APILogWorker.drain_all(timeout=STOP_SECONDS)
-            time.sleep(2 * FLUSH_SECONDS)
+            time.sleep(SETTLE_SECONDS)
 
 
 def _discard_database(home: Path) -> None:
@@ -115,7 +115,9 @@ def _launch(home: Path, port: int, scheduling: bool) -> subprocess.Popen[bytes]:
         "PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED": str(scheduling),
         "PREFECT_SERVER_SERVICES_LATE_RUNS_ENABLED": str(scheduling),
         "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
-        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": str(FLUSH_SECONDS),
+        # Whole seconds: a fraction is rounded down to 0, and the idle server then fills a core.
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+        "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",  # after 90 days
         # Otherwise any page open in a browser could call the API.
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://{HOST}:{port}",
     }

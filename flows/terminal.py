@@ -15,23 +15,29 @@ if TYPE_CHECKING:
 
 TOP_ROWS = 10
 NEWS_LINES = 5
+FITTED_ROWS = 200
 _CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def say(text: object, stderr: bool = False) -> None:
-    Console(stderr=stderr).print(_plain(text), soft_wrap=True)
+    Console(stderr=stderr).print(Text(_printable(text)), soft_wrap=True)
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    for name in header:
-        table.add_column(_plain(name), overflow="fold")
-    for row in rows:
-        table.add_row(*map(_plain, row))
+    """Fitted to the terminal. A pipe or a long table gets plain columns, which print far faster."""
+    lines = [[_printable(cell).replace("\n", " ") for cell in row] for row in (header, *rows)]
     console = Console()
-    if not console.is_terminal:  # a pipe or a log has no width to fit
-        console.width = 10_000
-    console.print(table)
+    if console.is_terminal and len(lines) <= FITTED_ROWS:
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+        for name in lines[0]:
+            table.add_column(Text(name), overflow="fold")
+        for line in lines[1:]:
+            table.add_row(*map(Text, line))
+        console.print(table)
+        return
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
 def show_summary(summary: "Summary") -> None:
@@ -50,5 +56,5 @@ def progress_bar() -> Progress:
     return Progress(*columns, console=Console(stderr=True), refresh_per_second=2)
 
 
-def _plain(text: object) -> Text:
-    return Text(_CONTROL_CODES.sub("\ufffd", str(text)))
+def _printable(value: object) -> str:
+    return "NULL" if value is None else _CONTROL_CODES.sub("\ufffd", str(value))

@@ -2,9 +2,19 @@ import json
 import subprocess
 import sys
 
+import httpx
 import pytest
 
-from tests.flows.helpers import SITES_SPEC, read, run, svengine, trial, write_spec
+from tests.flows.helpers import (
+    SITES_SPEC,
+    read,
+    run,
+    started,
+    svengine,
+    trial,
+    wait_for,
+    write_spec,
+)
 
 
 def test_help_loads_nothing_heavy():
@@ -74,6 +84,13 @@ kind = "mean"
 column = "yy"
 studies = ["trial"]
 
+[[estimands]]
+name = "of text"
+kind = "correlation"
+x = "sex"
+y = "y"
+studies = ["trial"]
+
 [[transfers]]
 estimand = "effect"
 source = "trial/1"
@@ -83,7 +100,8 @@ target = "trial/7"
     assert result.code == 2
     for mention in ("cutof", "'sexx'", "'agee'", "lost.csv", "threshold", "'yy'", "'trial/7'"):
         assert mention in result.stderr
-    assert len(result.stderr.splitlines()) == 7
+    assert "of text on trial: " in result.stderr
+    assert len(result.stderr.splitlines()) == 8
     assert not (tmp_path / "svengine-out").exists()
 
 
@@ -107,3 +125,6 @@ def test_from_a_file_to_an_export(tmp_path, monkeypatch):
     report.unlink()
     assert svengine("report", "--run", 1).code == 0
     assert report.exists()
+    with started(tmp_path, "svengine", "serve"):
+        printed = wait_for(lambda: (tmp_path / "output.log").read_text())
+        assert httpx.get(printed.split()[-1], trust_env=False).content == report.read_bytes()
