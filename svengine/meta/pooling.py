@@ -142,6 +142,12 @@ def pool_studies(given: Studies, moderators: Moderators | None, threshold: float
         notes = [f"{len(notes)} studies are left out; the table of studies says why."]
     if len(values) < _FEW_STUDIES:
         notes.append(f"With {len(values)} studies, τ² and s are barely known: read the intervals.")
+    results = _pool(values, variances, float(threshold))
+    if results["std_error"] < results["fixed_std_error"] / 2:
+        notes.append(
+            "The studies agree more closely than their errors allow for, which makes the "
+            "Knapp–Hartung interval too narrow. Go by the fixed-effect error."
+        )
     table: Columns = {}
     if moderators is not None:
         attributes = attribute_table(moderators, given.names)[given.usable]
@@ -149,7 +155,7 @@ def pool_studies(given: Studies, moderators: Moderators | None, threshold: float
         notes += remarks
     return MetaAnalysis(
         k=len(values),
-        **_pool(values, variances, float(threshold)),
+        **results,
         notes=tuple(notes),
         inputs=given,
         moderator_columns=table,

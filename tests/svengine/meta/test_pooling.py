@@ -85,6 +85,7 @@ def test_the_interval_for_s_covers(k, mean):
 def test_identical_estimates_do_not_claim_certainty():
     result = sv.meta_analysis([0.5] * 4, [0.2] * 4)
     assert (result.tau2, result.std_error) == (0, pytest.approx(0.1))
+    assert "too narrow" in repr(sv.meta_analysis([0.5, 0.501, 0.499], [0.2] * 3))
 
 
 def test_unusable_studies_are_left_out_with_the_reason():
