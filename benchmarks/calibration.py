@@ -140,6 +140,24 @@ def two_cells(random: Random, n: int, effects: tuple[float, float]) -> pd.DataFr
     return with_noise_columns(random, n, e=e, z=np.take(effects, e) + random.normal(size=n))
 
 
+def uneven_trial(effect: float, rare_arm_effect: float, verdict: str) -> Callable[[Random], float]:
+    """Three quarters of the rows are in a cell where only 2% are treated."""
+
+    def run(random: Random) -> float:
+        even = random.random(4_000) < 0.25
+        arm = random.random(4_000) < np.where(even, 0.5, 0.02)
+        y = arm * np.where(even, effect, rare_arm_effect) + random.normal(size=4_000)
+        df = pd.DataFrame({"even": even, "arm": arm, "y": y})
+        return sv.audit(df, sv.OLS("y ~ arm + even", "arm"), curves=False).verdict == verdict
+
+    return run
+
+
+def jointly_linear(random: Random) -> pd.DataFrame:
+    df = linear_effect(random, 1_000, 0.65)
+    return df.assign(a=df.e + df.e0, b=df.e - df.e0)
+
+
 def u_shape(random: Random) -> pd.DataFrame:
     e = random.normal(size=20_000)
     return with_noise_columns(random, 20_000, e=e, z=0.3 * e**2 - 0.15 + random.normal(size=20_000))
@@ -155,6 +173,8 @@ def false_alarms() -> Iterator[Case]:
             label = f"`fragile` on noise: {shape}, n = {n:,}"
             yield Case(f"{label}, mean", samples, false_alarm(n, shape, False, NOISE), most=0.08)
             yield Case(f"{label}, OLS", samples // 2, false_alarm(n, shape, True, NOISE), most=0.08)
+    run = uneven_trial(0.02, 1.5, "fragile")
+    yield Case("`fragile` on positive effects with uneven arms", 500, run, most=0.08)
     learned = false_alarm(2_000, "normal", False, [sv.Learned(NOISE)])
     yield Case("`fragile` on noise: learned direction, n = 2,000", 200, learned, most=0.08)
     for n, samples in ((2_000, 300), (100_000, 60)):
@@ -187,6 +207,8 @@ def power() -> Iterator[Case]:
     }
     for label, case in cases.items():
         yield Case(label, 200, verdict_is(*case), least=0.9)
+    run = uneven_trial(0.5, -0.6, "fragile")
+    yield Case("`fragile` when s = 0.9, in a cell with few treated rows", 200, run, least=0.9)
     small = verdict_is("fragile", lambda r: linear_effect(r, 2_000, 0.8), every)
     yield Case("`fragile` when s = 0.8, n = 2,000", 500, small)
     learned = verdict_is("fragile", lambda r: linear_effect(r, 20_000, 0.8), [sv.Learned(every)])
@@ -194,6 +216,10 @@ def power() -> Iterator[Case]:
 
 
 def wrong_stable() -> Iterator[Case]:
+    run = uneven_trial(0.5, -0.05, "stable")
+    yield Case("`stable` when s = 0.78, in a cell with few treated rows", 500, run, most=0.05)
+    run = verdict_is("stable", jointly_linear, [["a", "b"]])
+    yield Case("`stable` when s = 0.65 along two columns jointly", 500, run, most=0.05)
     for s in (0.61, 0.7):
         for n in (200, 2_000, 20_000):
             run = verdict_is("stable", lambda r, n=n, s=s: linear_effect(r, n, s), ["e"])

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from svengine.arrays import Bools, Floats
+from svengine.arrays import Floats
+from svengine.cell_sums import CellSums, Scores
 from svengine.cells import Cells
-from svengine.errors import ArgumentError, SolverError
+from svengine.errors import ArgumentError
 from svengine.intervals import directional_interval, linear_kl, overall_interval
 from svengine.models.base import LinearModel
 from svengine.movers import carrying_rows, describe_movers
-from svengine.noise import Evidence, weigh_cells
+from svengine.noise import Evidence, p_beyond, weigh_cells
 from svengine.problem import Problem
 from svengine.results import OVERALL, Columns, SValue
 from svengine.sample import Sample
@@ -32,7 +33,7 @@ _LARGEST_SHIFT = 2.0  # drawn where there is no flip
 @dataclass(frozen=True)
 class Direction:
     cells: Cells
-    held_out: Bools | None = None  # the only rows that may test it, if the others chose it
+    held_out: Floats | None = None  # the part of each row that may test it, if the rest chose it
 
 
 class Analysis:
@@ -43,6 +44,7 @@ class Analysis:
         self.directions = directions
         model, self.target = problem.model.at_threshold(self.threshold)
         self.smooth = problem if model is problem.model else Problem(problem.sample, model)
+        self.gap = self.smooth.estimate - self.target
 
     def overall(self, variables: Sequence[str]) -> SValue:
         """`variables` are those whose movement under the witness is described."""
@@ -98,18 +100,27 @@ class Analysis:
 
     @cached_property
     def _evidence(self) -> list[Evidence]:
-        return [weigh_cells(self.smooth, d.cells, self.target, d.held_out) for d in self.directions]
+        model = self.smooth.model
+        scores = partial(Scores, self.sample, self.smooth.influence, model.information)
+        # A share's variance at the threshold is known, even where every row agrees.
+        floor = max(self.target * (1 - self.target), 0.0) if model.is_share else 0.0
+        whole = scores(None, floor)
+        return [
+            weigh_cells(
+                whole if d.held_out is None else scores(d.held_out, floor), d.cells, self.gap
+            )
+            for d in self.directions
+        ]
 
     @cached_property
     def _movable(self) -> list[int]:
         """Directions with several cells, but for those like a trial's arm, which change nothing."""
-        spread = np.sqrt(self.sample.base @ self.smooth.influence**2)
-        # A mean's cells agree exactly only by chance, and a quantile's curve moves even then.
-        linear = isinstance(self.smooth.model, LinearModel) and self.problem.influence.any()
+        linear = isinstance(self.smooth.model, LinearModel)  # its cells agree only by chance
+        least = 1e-9 * self.smooth.model.scale
         return [
             index
             for index, each in enumerate(self._evidence)
-            if len(each.shares) > 1 and (linear or np.ptp(each.effects) > 1e-9 * spread > 0)
+            if len(each.deviations) > 1 and (linear or np.ptp(each.deviations) > least > 0)
         ]
 
     @cached_property
@@ -124,55 +135,53 @@ class Analysis:
     @cached_property
     def _shifted(self) -> dict[int, Floats]:
         """The cell shares that reach the threshold, for each direction that has them."""
-        if self.smooth.estimate == self.target:
+        if self.gap == 0:
             return {index: each.cells.shares for index, each in enumerate(self.directions)}
-        shifted = {}
-        for group, (index, shares) in enumerate(
-            zip(self._movable, self._padded_witnesses, strict=True)
-        ):
-            if shares is not None:
-                cells = self.directions[index].cells
-                try:
-                    weights = self._landscape.row_weights(shares, group)
-                    check_witness(self.smooth.model, weights, self.target)
-                except SolverError as error:
-                    raise SolverError(f"Along {cells.name!r}: {error}") from None
-                shifted[index] = shares[: len(cells.shares)]
-        return shifted
+        return {
+            index: shares[: len(self.directions[index].cells.shares)]
+            for index, shares in zip(self._movable, self._padded_witnesses, strict=True)
+            if shares is not None
+        }
 
     def _along(self, index: int) -> SValue:
         direction, evidence = self.directions[index], self._evidence[index]
         cells, shifted = direction.cells, self._shifted.get(index)
-        kl = np.inf if shifted is None else kl_divergence(shifted, cells.shares)
-        movable = index in self._movable or bool(cells.untestable)
-        tested_kl = kl if direction.held_out is None else linear_kl(evidence, self.target)
+        kl, ess, p_far = np.inf, np.nan, evidence.p_beyond
+        if shifted is not None:
+            kl = kl_divergence(shifted, cells.shares)
+            weights = _spread_over_rows(self.sample, cells, shifted)
+            ess = effective_size(weights, self.sample.counts)
+            influence = check_witness(self.smooth.model, weights, self.target)
+            if direction.held_out is None and not isinstance(self.smooth.model, LinearModel):
+                # At the witness, a cell's mean influence tells exactly which side it pulls to.
+                sums = CellSums(Scores(self.sample, influence, None), cells)
+                p_far = p_beyond(sums, 0.0, 1 if self.gap >= 0 else -1)
+        tested_kl = kl if direction.held_out is None else linear_kl(cells, evidence, self.gap)
         signal = 1 - evidence.noise_share
         adjusted = float(np.exp(-tested_kl / signal)) if signal > 0 else float(tested_kl == 0)
+        movable = index in self._movable or bool(cells.untestable)
         low = high = adjusted
         if movable:
-            low, high = directional_interval(self.smooth, cells, evidence, self.target, tested_kl)
-        result = self._result(
+            real_flip = np.isfinite(tested_kl) and p_far < 0.05
+            low, high = directional_interval(
+                self.smooth, cells, evidence, self.gap, tested_kl, real_flip
+            )
+        p_differ = evidence.p_heterogeneity if movable else np.nan
+        return self._result(
             cells.name,
             kl,
             adjusted,
             (min(low, adjusted), max(high, adjusted)),
-            p_noise=evidence.p_noise if movable else np.nan,
-            p_heterogeneity=evidence.p_heterogeneity if movable else np.nan,
+            ess=ess,
+            p_noise=float(np.maximum(p_differ, p_far)),
+            p_heterogeneity=p_differ,
             wald=evidence.wald,
             wald_df=evidence.df,
             movable=movable,
             testable=evidence.testable,
             note=cells.note,
             cell_columns=self._cell_columns(cells, evidence, shifted),
-        )
-        if shifted is None:
-            return result
-        witness = partial(_spread_over_rows, self.sample, cells, shifted)
-        ess = 1 / float(shifted**2 @ (1 / evidence.rows)) if direction.held_out is None else None
-        return replace(
-            result,
-            ess=ess or effective_size(witness().to_numpy(), self.sample.counts),
-            witness=witness,
+            witness=None if shifted is None else partial(_as_series, self.sample, shifted, cells),
         )
 
     def _result(
@@ -194,9 +203,10 @@ class Analysis:
 
     def _cell_columns(self, cells: Cells, evidence: Evidence, shifted: Floats | None) -> Columns:
         # A quantile is solved through a share; this puts its cells on the quantile's own scale.
-        smooth_gap, scale = self.smooth.estimate - self.target, 1.0
-        if self.smooth is not self.problem and smooth_gap:
-            scale = (self.problem.estimate - self.threshold) / smooth_gap
+        scale = 1.0 if self.gap >= 0 else -1.0
+        if self.smooth is not self.problem and self.gap:
+            scale = (self.problem.estimate - self.threshold) / abs(self.gap)
+        known = np.where(evidence.information > 0, 1.0, np.nan)
         count = len(cells.labels)
         return {
             "position": list(range(count)),
@@ -206,10 +216,8 @@ class Analysis:
             "n": cells.counts.round().astype(int).tolist(),
             "share": cells.shares.tolist(),
             "shifted_share": [np.nan] * count if shifted is None else shifted.tolist(),
-            "effect": (
-                self.problem.estimate + scale * (evidence.effects - self.smooth.estimate)
-            ).tolist(),
-            "effect_se": (abs(scale) * np.sqrt(evidence.variances)).tolist(),
+            "effect": (known * (self.problem.estimate + scale * evidence.deviations)).tolist(),
+            "effect_se": (known * abs(scale) * np.sqrt(evidence.variances)).tolist(),
         }
 
     def _curve(self, budgets: Floats, traced: Floats | None) -> Columns:
@@ -230,9 +238,11 @@ def _default_budgets(witness: Floats | None, base: Floats) -> Floats:
     return np.clip(-np.log(base.min()), 0.1, _LARGEST_SHIFT) * (steps / steps[-1]) ** 2
 
 
-def _as_series(sample: Sample, weights: Floats) -> pd.Series:
-    return pd.Series(weights, sample.index, name="weight")
+def _spread_over_rows(sample: Sample, cells: Cells, shares: Floats) -> Floats:
+    return sample.base * (shares / cells.shares)[cells.codes]
 
 
-def _spread_over_rows(sample: Sample, cells: Cells, shares: Floats) -> pd.Series:
-    return _as_series(sample, sample.base * (shares / cells.shares)[cells.codes])
+def _as_series(sample: Sample, weights: Floats, cells: Cells | None = None) -> pd.Series:
+    """With `cells`, the weights are their shares. Rows get theirs only if someone asks."""
+    on_rows = weights if cells is None else _spread_over_rows(sample, cells, weights)
+    return pd.Series(on_rows, sample.index, name="weight")

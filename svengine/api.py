@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from svengine.analysis import Analysis, Direction
-from svengine.cells import Bins, looks_like_identifier, make_cells
+from svengine.cells import Bins, columns_named, looks_like_identifier, make_cells
 from svengine.display import ShiftCurve
 from svengine.errors import ArgumentError, DataError, SvengineError
 from svengine.estimands import Estimand
@@ -136,7 +136,7 @@ def terms(df: pd.DataFrame, estimand: Estimand) -> list[str]:
 def _direction(problem: Problem, estimand: Estimand, along: Along, bins: Bins) -> Direction:
     if isinstance(along, Learned):
         return Direction(*along.cells(problem, estimand.covariates, bins))
-    return Direction(make_cells(problem.sample, along, bins))
+    return Direction(make_cells(problem.sample, along, bins, estimand.categorical))
 
 
 def _along_one(
@@ -147,12 +147,6 @@ def _along_one(
         if looks_like_identifier(cells, problem.sample.n):
             raise DataError(f"{cells.name!r} cannot be a direction. {cells.untestable}")
     return Analysis(problem, threshold, directions)
-
-
-def _columns_of(along: Along) -> tuple[str, ...]:
-    if isinstance(along, Learned):
-        return ()
-    return tuple(along) if isinstance(along, list | tuple) else (along,)  # type: ignore[return-value]
 
 
 @dataclass
@@ -174,10 +168,12 @@ class _Auditor:
             raise ArgumentError(f"expect is 'above' or 'below', not {self.expect!r}.")
         if not 0 < self.cutoff < 1:
             raise ArgumentError(f"The cutoff must lie between 0 and 1, not {self.cutoff!r}.")
+        if self.estimand.expect and self.threshold == 0:
+            raise ArgumentError(f"Give the threshold that the {self.estimand.term} has to meet.")
         self.expect = self.expect or self.estimand.expect
         wanted = self.estimand.covariates if self.directions is None else self.directions
         wanted = [wanted] if isinstance(wanted, str | Learned) else wanted
-        self._wanted = {_columns_of(along): along for along in wanted}
+        self._wanted = {() if isinstance(a, Learned) else columns_named(a): a for a in wanted}
         if (OVERALL,) in self._wanted:
             raise ArgumentError(f"A direction may not be named {OVERALL!r}; rename the column.")
 

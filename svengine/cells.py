@@ -1,10 +1,11 @@
 """Cut a direction into cells. A directional shift changes their shares and nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from svengine.arrays import Floats, Ints, sums_by
 from svengine.errors import ArgumentError, TooLargeError
@@ -36,12 +37,22 @@ class Cells(Partition):
         return " ".join(filter(None, [merged if self.pooled_levels else "", self.untestable]))
 
 
-def make_cells(sample: Sample, along: str | Sequence[str], bins: Bins = None) -> Cells:
-    """Quantile bins or levels of one column, or the crossed cells of several."""
-    names = list(along) if isinstance(along, list | tuple) else [along]
+def columns_named(along: str | Sequence[str]) -> tuple[str, ...]:
+    return tuple(along) if is_list_like(along) else (along,)  # type: ignore[return-value]
+
+
+def make_cells(
+    sample: Sample, along: str | Sequence[str], bins: Bins = None, labels: Collection[str] = ()
+) -> Cells:
+    """Quantile bins or levels of one column, or the crossed cells of several.
+
+    Columns named in `labels` are categories even if they hold numbers.
+    """
+    names = columns_named(along)
     if not names:
         raise ArgumentError("A direction needs at least one column.")
-    columns = [sample.column(name) for name in names]  # type: ignore[arg-type]
+    columns = [sample.column(name) for name in names]
+    columns = [c.astype("category") if c.name in labels else c for c in columns]
     return cut(sample, " × ".join(map(str, names)), columns, bins)
 
 
@@ -116,6 +127,7 @@ def _relation_to_clusters(sample: Sample, columns: list[pd.Series]) -> tuple[boo
         of_cluster[sample.clusters] = codes
         if (of_cluster[sample.clusters] != codes).any():
             return False, False
-        is_label = column.name == sample.cluster_name or not is_quantity(column)
+        numbering = column.dtype.kind in "iu" and column.max() - column.min() < 2 * len(levels)
+        is_label = column.name == sample.cluster_name or numbering or not is_quantity(column)
         names_them |= is_label and len(levels) == sample.independent_units
     return True, names_them

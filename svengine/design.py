@@ -110,12 +110,14 @@ def build_design(text: str, sample: Sample, absent_levels: bool = False) -> Desi
     columns = {name: sample.column(name) for name in used}
     levels, absent_baselines = {}, []
     for name, column in columns.items():
-        labelled = not is_quantity(column) or name in formula.categorical
+        # As in R and statsmodels, a truth value is a category unless it is computed with.
+        flag = column.dtype.kind == "b" and name not in formula.computed
+        labelled = flag or not is_quantity(column) or name in formula.categorical
         if labelled and name not in formula.outcome_columns:
-            coded = pd.Categorical(column)
+            coded = pd.Categorical(column, [False, True] if flag else None)
             keep = np.bincount(coded.codes, minlength=len(coded.categories)) > 0
             absent_baselines += [] if keep[0] else [name]
-            keep[0] = True  # a baseline that moved would change what the other levels mean
+            keep[: 1 + flag] = True  # a baseline that moved would change what the other levels mean
             levels[name] = coded.categories[keep | absent_levels | formula.sets_coding]
     _refuse_oversized(formula, levels, sample.size)
     data = {name: _coded(column, levels.get(name)) for name, column in columns.items()}
@@ -125,13 +127,15 @@ def build_design(text: str, sample: Sample, absent_levels: bool = False) -> Desi
     matrix, spec = _materialise(formula.predictors, formula, data, sample.size)
     if matrix.shape[1] == 0:
         raise ArgumentError(f"The formula {text!r} has no terms.")
-    names = tuple(map(formula.readable, spec.column_names))
+    names = tuple(formula.readable(name).replace("[T.True]", "") for name in spec.column_names)
     specs = (outcome_spec, spec)
     return Design(formula, outcome[:, 0], matrix, names, levels, absent_baselines, specs)
 
 
 def _spelling(name: str) -> str:
-    return re.sub(r"[`\s]", "", name).replace('"', "'").replace("[T.True]", "")
+    """A term without what may be written in several ways: quoting, spaces, the factors' order."""
+    name = re.sub(r"""\bQ\((['"])(.*?)\1\)""", r"\2", name).replace("[T.True]", "")
+    return ":".join(sorted(re.sub(r"[`\s]", "", name).replace('"', "'").split(":")))
 
 
 def _factor(name: str) -> str:

@@ -15,7 +15,7 @@ from svengine.errors import ArgumentError, did_you_mean
 
 _ELEMENTWISE = (
     *("abs", "ceil", "clip", "cos", "exp", "expm1", "floor", "log", "log10", "log1p", "log2"),
-    *("maximum", "minimum", "sign", "sin", "sqrt", "square", "tanh", "where"),
+    *("maximum", "minimum", "power", "sign", "sin", "sqrt", "square", "tanh", "where"),
 )
 _BASES = ("poly", "bs", "cr")
 _CODINGS = ("Treatment", "Sum", "contr.treatment", "contr.sum")
@@ -45,6 +45,7 @@ class Formula:
     aliases: dict[str, str]  # name in the parsed formula -> column
     outcome_columns: tuple[str, ...]
     term_columns: tuple[tuple[tuple[str, bool], ...], ...]  # per term: (column, inside C())
+    computed: frozenset[str]  # predictors that stand inside an expression
     absorbed: str | None  # the fixed effect after "|"
 
     @property
@@ -107,17 +108,23 @@ def parse_formula(text: str) -> Formula:
             for term in side
         ]
 
-    effects = [name for side in absorbed for term in columns_by_term(side) for name, _ in term]
-    if absorbed and len(effects) != 1:
+    term_columns = tuple(columns_by_term(predictors))
+    effects = [f.expr for side in absorbed for term in side for f in term.factors if f.expr != "1"]
+    effect = re.fullmatch(r"(\w+)|C\((\w+)\)", " ".join(effects))
+    if absorbed and effect is None:
         raise ArgumentError(f"In {text!r}, give one column after '|'; add others as C(column).")
+    fixed = None if effect is None else effect[1] or effect[2]
+    factors = [factor for term in predictors for factor in term.factors]
+    inside = (_factor_names(f.expr, "python") for f in factors if f.eval_method.value == "python")
     return Formula(
         text,
         outcome,
         predictors,
         aliases,
         outcome_columns=tuple(name for name, _ in columns_by_term(outcome)[0]),
-        term_columns=tuple(columns_by_term(predictors)),
-        absorbed=effects[0] if effects else None,
+        term_columns=term_columns,
+        computed=frozenset(aliases[name] for names in inside for name, _ in names),
+        absorbed=None if fixed is None else aliases.get(fixed, fixed),
     )
 
 

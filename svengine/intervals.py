@@ -1,19 +1,20 @@
 """95% intervals for the population's s-value."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri, ndtri
+from scipy.special import chdtri, ndtri, stdtrit
 
 from svengine.arrays import Floats
-from svengine.cells import Cells
-from svengine.noise import Evidence
+from svengine.cells import MIN_CELL_CLUSTERS, Cells
+from svengine.noise import Evidence, skew_shift
+from svengine.partition import TAIL_SPLIT
 from svengine.problem import Problem
 from svengine.solvers.linear import lower_to_zero
 
 _DRAWS = 200
 _TAIL = 4  # draws beyond each end: the fifth of 200 is the 2.5% point
-_TAIL_SPLIT = np.array([0.0, 0.08, 0.35, 1.0])  # of an end bin, from the outside in
 
 
 def overall_interval(problem: Problem, witness: Floats | None, kl: float) -> tuple[float, float]:
@@ -24,84 +25,132 @@ def overall_interval(problem: Problem, witness: Floats | None, kl: float) -> tup
     radius = np.sqrt(2 * kl)
     if radius > 1e-6:
         # By the envelope theorem, a row's influence on kl is 1 − witness / base.
-        error = np.sqrt(sample.variance(witness / sample.base - 1)) / radius
+        influence = (witness / sample.base - 1) / radius
     else:
-        error = problem.std_error / (np.sqrt(sample.base @ problem.influence**2) or 1.0)
-    reach = problem.critical_value * error
-    return float(np.exp(-((radius + reach) ** 2) / 2)), float(
-        np.exp(-(max(radius - reach, 0) ** 2) / 2)
-    )
+        influence = problem.influence / (np.sqrt(sample.base @ problem.influence**2) or 1.0)
+    error, skewness, df = sample.error_shape(influence)
+    reach = stdtrit(min(df, problem.degrees_of_freedom), 0.975)
+    least = max(radius - error * (reach + max(float(skew_shift(skewness, 1.96)), 0.0)), 0.0)
+    return float(np.exp(-((radius + error * reach) ** 2) / 2)), float(np.exp(-(least**2) / 2))
 
 
-def linear_kl(evidence: Evidence, threshold: float) -> float:
-    """The KL of a flip if the estimate were the mean of the cell effects."""
-    margins = evidence.effects - threshold
-    side = np.sign(evidence.shares @ margins)
-    return float(lower_to_zero(evidence.shares, side * margins[None]).kl[0])
+def linear_kl(cells: Cells, evidence: Evidence, gap: float) -> float:
+    """The KL of a flip if the estimate were the information-weighted mean of the cell effects."""
+    margins = _margins(cells, evidence, abs(gap) + evidence.deviations[None])
+    return float(lower_to_zero(cells.shares, margins).kl[0])
 
 
 def directional_interval(
-    problem: Problem, cells: Cells, evidence: Evidence, threshold: float, kl: float
+    problem: Problem, cells: Cells, evidence: Evidence, gap: float, kl: float, real_flip: bool
 ) -> tuple[float, float]:
-    """Redraw the estimate and the noise-free cell effects, and solve again for each draw."""
+    """Redraw the estimate and the noise-free cell effects, and solve again for each draw.
+
+    The lower end is 0 unless some cell is significantly beyond the threshold: `real_flip`.
+    """
     if not evidence.testable:
         return 0.0, 1.0
     # The few bins that clusters allow are too wide for their means to vouch for their tails.
     coarse = cells.binned and cells.clusters is not None
-    if evidence.all_clear and np.isinf(kl) and not coarse:
+    doubtful = ~evidence.clear & (evidence.information > 0)
+    if np.isinf(kl) and not doubtful.any() and not coarse:
         return 0.0, 0.0
-    gap = abs(problem.estimate - threshold)
-    side = 1.0 if problem.estimate >= threshold else -1.0
-    df = problem.degrees_of_freedom
-    if cells.clusters is not None and not cells.are_clusters:
-        df = max(int(cells.clusters.sum()) - len(cells.clusters), 1)
-    scales, errors, noise, jitter = _draws(len(cells.shares), min(df, 1000))
-    gaps = np.maximum(gap + problem.std_error * errors, 0.0)
-    observed = side * evidence.deviations
-    signals = _redrawn_signals(evidence, observed, noise, jitter)
-    if coarse:  # what passed for noise inside such bins may be the trend itself
-        signals /= np.sqrt(np.clip(1 - evidence.noise_share, 0.5, 1.0))
-    if cells.clusters is not None:  # the clusters are a sample too, and so is their spread
-        signals *= scales[:, None]
+    shares, gaps, signals = _redraw(problem, cells, evidence, abs(gap), coarse)
 
-    shares = evidence.shares
-    fine_shares, fine = _with_finer_tails(cells, signals)
     # The sample's true KL shows how far the estimand is from linear.
-    sample_linear = lower_to_zero(shares, gap + observed[None]).kl[0]
-    if np.isinf(sample_linear) and np.isfinite(kl):
+    linear = linear_kl(cells, evidence, gap)
+    if np.isinf(linear) and np.isfinite(kl):
         with np.errstate(divide="ignore", invalid="ignore"):
-            drawn = kl * (gaps / gap) ** 2 * (shares @ observed**2) / (signals**2 @ shares)
+            weakening = (
+                evidence.deviations**2 @ evidence.information / (signals**2 @ evidence.information)
+            )
+            binned = fine = np.nan_to_num(kl * (gaps / gap) ** 2 * weakening)
     else:
-        drawn = lower_to_zero(fine_shares, gaps[:, None] + fine, tolerance=1e-6).kl
-        if np.isfinite(kl) and sample_linear > 0 and kl > 0:
-            drawn = drawn * (kl / sample_linear)
-    s = np.sort(np.exp(-np.nan_to_num(drawn)))
-    has_flip = np.isfinite(kl) and evidence.p_beyond < 0.05
-    return float(s[_TAIL]) if has_flip else 0.0, float(s[-1 - _TAIL])
+        bend = min(kl / linear, 1.25) if 0 < linear < np.inf and kl > 0 else 1.0
+        sharp = _margins(cells, evidence, gaps[:, None] + signals / (1 - cells.blur))
+        fine = bend * lower_to_zero(*_with_finer_tails(cells, shares, sharp), tolerance=1e-6).kl
+        binned = fine
+        if real_flip and (cells.binned or cells.blur):
+            margins = _margins(cells, evidence, gaps[:, None] + signals)
+            binned = bend * lower_to_zero(shares, margins, tolerance=1e-6).kl
+    low = np.exp(-np.sort(binned)[-1 - _TAIL]) if real_flip else 0.0
+    # If a cell's effect were just past the threshold, s would be at least its share.
+    return float(low), float(max(np.exp(-np.sort(fine)[_TAIL]), *cells.shares[doubtful], 0.0))
 
 
-@lru_cache(maxsize=128)
-def _draws(cells: int, df: int) -> tuple[Floats, Floats, Floats, Floats]:
-    """Seeded scales, errors of the estimate, and two sets for the cells; all stratified."""
+def _margins(cells: Cells, evidence: Evidence, effects: Floats) -> Floats:
+    """Values whose mean under the cell shares is zero just at a flip.
+
+    A cell without information stays just above zero: all the weight on it is collapse, not a flip.
+    """
+    relative = np.maximum(evidence.information / cells.shares, 1e-9)
+    return np.where(evidence.information > 0, effects, np.abs(effects)) * relative
+
+
+class _Draws(NamedTuple):
+    scale: Floats  # (draws,) uncertainty of a standard error
+    estimate: Floats  # (draws,) standard normal, like the rest
+    noise: Floats  # (draws, cells), like the rest
+    pattern: Floats
+    doubt: Floats
+    shares: Floats
+
+
+@lru_cache(maxsize=256)
+def _draws(cells: int, df: int) -> _Draws:
+    """Seeded and stratified, so that each column has the right tails."""
     generator = np.random.default_rng(0)
     strata = (np.arange(_DRAWS) + 0.5) / _DRAWS
-    columns = np.repeat(ndtri(strata)[:, None], 2 * cells + 1, axis=1)
-    normal = generator.permuted(columns, axis=0)
-    heavy = np.sqrt(df / chdtri(df, generator.permutation(strata)))
-    errors = normal[:, : cells + 1] * heavy[:, None]
-    return heavy, errors[:, 0], errors[:, 1:], normal[:, cells + 1 :]
+    scale = np.sqrt(df / chdtri(df, generator.permutation(strata)))
+    normal = generator.permuted(np.tile(ndtri(strata)[:, None], 4 * cells + 1), axis=0)
+    return _Draws(scale, normal[:, 0], *np.split(normal[:, 1:], 4, axis=1))
 
 
-def _redrawn_signals(evidence: Evidence, observed: Floats, noise: Floats, jitter: Floats) -> Floats:
-    """True deviations of the cells that, with drawn noise, would vary as much as observed."""
-    shares, covariance = evidence.shares, evidence.covariance
+def _redraw(
+    problem: Problem, cells: Cells, evidence: Evidence, gap: float, coarse: bool
+) -> tuple[Floats, Floats, Floats]:
+    """Plausible true cell shares, distances to the threshold, and deviations of the cells."""
+    df = min(problem.degrees_of_freedom, problem.error_degrees_of_freedom)
+    if cells.clusters is not None and not cells.are_clusters:
+        df = min(df, max(int(cells.clusters.sum()) - len(cells.clusters), 1))
+    draws, information = (
+        _draws(len(cells.shares), int(df) if df < 100 else 1000),
+        evidence.information,
+    )
+    root = _root(evidence.covariance)
+    skewed = draws.noise - skew_shift(evidence.skewness, draws.noise) * (root.ndim == 1)
+    noise = _coloured(skewed, root) * draws.scale[:, None]
+    common = noise @ information
+    signals = _signals(evidence, noise - common[:, None], _coloured(draws.pattern, root))
+    if coarse:  # what passed for noise inside such bins may be the trend itself
+        signals /= np.sqrt(np.clip(1 - evidence.noise_share, 0.5, 1.0))
+    few_clusters = root.ndim == 2 and np.median(evidence.units) < MIN_CELL_CLUSTERS
+    if cells.clusters is not None or few_clusters:  # the clusters' spread is a sample's too
+        signals *= draws.scale[:, None]
+
+    # The estimate's error is that of the cells, that of their shares, and whatever is left.
+    share_variance = 1 / np.maximum(evidence.units, 2.0) * (cells.clusters is None)
+    shares = cells.shares * np.exp(draws.shares * np.sqrt(share_variance))
+    between = (information * evidence.deviations) ** 2 @ share_variance
+    left = np.sqrt(np.maximum(problem.std_error**2 - evidence.common_variance - between, 0.0))
+    gaps = np.maximum(gap - common + left * draws.estimate * draws.scale, 0.0)
+    signals += draws.doubt * np.sqrt(evidence.doubt)
+    return shares / shares.sum(axis=1, keepdims=True), gaps, signals
+
+
+def _root(covariance: Floats) -> Floats:
     if covariance.ndim == 1:
-        noise, jitter = noise * np.sqrt(covariance), jitter * np.sqrt(covariance)
-    else:
-        values, vectors = np.linalg.eigh(covariance)
-        root = (vectors * np.sqrt(np.maximum(values, 0.0))) @ vectors.T
-        noise, jitter = noise @ root, jitter @ root
-    noise -= (noise @ shares)[:, None]
+        return np.sqrt(covariance)
+    values, vectors = np.linalg.eigh(covariance)
+    return (vectors * np.sqrt(np.maximum(values, 0.0))) @ vectors.T
+
+
+def _coloured(normal: Floats, root: Floats) -> Floats:
+    return normal * root if root.ndim == 1 else normal @ root
+
+
+def _signals(evidence: Evidence, noise: Floats, jitter: Floats) -> Floats:
+    """True deviations of the cells that, with the drawn noise, would vary as much as observed."""
+    shares, observed = evidence.information, evidence.deviations
     # The pattern is the observed one to the extent that it is signal, and is otherwise unknown.
     signal_share = max(1 - evidence.noise_share, 0.1)
     pattern = np.sqrt(signal_share) * observed + jitter - (jitter @ shares)[:, None]
@@ -112,29 +161,18 @@ def _redrawn_signals(evidence: Evidence, observed: Floats, noise: Floats, jitter
     return pattern * np.maximum(np.sqrt(np.maximum(room, 0.0)) - overlap, 0.0)[:, None]
 
 
-def _with_finer_tails(cells: Cells, effects: Floats) -> tuple[Floats, Floats]:
+def _with_finer_tails(cells: Cells, shares: Floats, values: Floats) -> tuple[Floats, Floats]:
     """Split the two end bins, and continue the trend into them.
 
     A bin hides the variation inside it, most of all in the tails, which would make every
     continuous direction look more stable than it is.
     """
-    shares, last = cells.shares, cells.ordered - 1
-    if not cells.binned or last < 1:
-        return shares, effects
-    total = shares[: last + 1].sum()
-    parts = [(shares[1:last], effects[:, 1:last]), (shares[last + 1 :], effects[:, last + 1 :])]
-    for end, inner in ((0, 1), (last, last - 1)):
-        own, next_ = shares[end] / total, shares[inner] / total
-        centre, neighbour = _normal_centres(np.array([0.0, own, min(own + next_, 1.0)]))
-        offsets = (_normal_centres(own * _TAIL_SPLIT) - centre) / (centre - neighbour)
-        if cells.low[end] == cells.high[end]:  # one value has no inside
-            offsets[:] = 0.0
-        trend = effects[:, [end]] - effects[:, [inner]]
-        parts.append((shares[end] * np.diff(_TAIL_SPLIT), effects[:, [end]] + trend * offsets))
-    return np.concatenate([each for each, _ in parts]), np.hstack([each for _, each in parts])
-
-
-def _normal_centres(edges: Floats) -> Floats:
-    """The mean of a standard normal between each pair of its quantiles."""
-    density = np.exp(-(ndtri(edges) ** 2) / 2) / np.sqrt(2 * np.pi)
-    return -np.diff(density) / np.diff(edges)
+    if cells.tails is None:
+        return shares, values
+    last = cells.ordered - 1
+    middle = np.r_[1:last, last + 1 : shares.shape[1]]
+    parts = [(shares[:, middle], values[:, middle])]
+    for (end, inner), offsets in zip(((0, 1), (last, last - 1)), cells.tails, strict=True):
+        trend = values[:, [end]] - values[:, [inner]]
+        parts.append((shares[:, [end]] * np.diff(TAIL_SPLIT), values[:, [end]] + trend * offsets))
+    return np.hstack([each for each, _ in parts]), np.hstack([each for _, each in parts])

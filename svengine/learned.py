@@ -4,12 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from svengine.arrays import Bools
+from svengine.arrays import Floats
 from svengine.cells import Bins, Cells, cut
 from svengine.errors import ArgumentError
-from svengine.learners import assign_folds, check_learner, feature_matrix, learn_and_predict
+from svengine.learners import (
+    as_observations,
+    assign_folds,
+    check_learner,
+    feature_matrix,
+    learn_and_predict,
+    mean_by_row,
+)
 from svengine.problem import Problem
 
 ALL_COVARIATES = "all covariates"
@@ -32,17 +40,23 @@ class Learned:
         object.__setattr__(self, "columns", names)
         check_learner(self.learner)
 
-    def cells(self, problem: Problem, covariates: Sequence[str], bins: Bins) -> tuple[Cells, Bools]:
-        """The cells, and the rows that the learner did not see."""
+    def cells(
+        self, problem: Problem, covariates: Sequence[str], bins: Bins
+    ) -> tuple[Cells, Floats]:
+        """The cells, and the part of each row that the learner did not see."""
         names = self.columns or covariates
         if not names:
             raise ArgumentError("This estimand has no covariates; give Learned its columns.")
-        sample, features = problem.sample, feature_matrix(problem.sample, names)
+        rows, copies = as_observations(problem.sample)
+        features = feature_matrix(copies, names)
         # Rounding keeps tied rows in one order, whatever the last bits of their influence.
-        influence = (problem.influence / (problem.influence.std() or 1.0)).round(9)
-        held_out = assign_folds(sample, 2, self.seed, *features.T, influence) == 1
-        train = (features[~held_out], influence[~held_out], sample.base[~held_out])
-        predicted = learn_and_predict(self.learner, train, features, self.seed)
-        effect = pd.Series(problem.estimate + problem.influence.std() * predicted)
-        cells = cut(sample, ALL_COVARIATES, [effect], bins)
-        return replace(cells, labels=[f"predicted {each}" for each in cells.labels]), held_out
+        spread = np.sqrt(problem.sample.base @ problem.influence**2) or 1.0
+        influence = (problem.influence / spread).round(9)[rows]
+        held_out = assign_folds(copies, 2, self.seed, *features.T, influence) == 1
+        train = (features[~held_out], influence[~held_out], copies.base[~held_out])
+        firsts = np.unique(rows, return_index=True)[1]
+        predicted = learn_and_predict(self.learner, train, features[firsts], self.seed)
+        effect = pd.Series(problem.estimate + spread * predicted)
+        cells = cut(problem.sample, ALL_COVARIATES, [effect], bins)
+        cells = replace(cells, labels=[f"predicted {each}" for each in cells.labels])
+        return cells, mean_by_row(rows, held_out.astype(float))

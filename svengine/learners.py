@@ -4,16 +4,19 @@ scikit-learn takes a second to import, so it is loaded on first use.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import ThreadpoolController
 
-from svengine.arrays import Floats, Ints
+from svengine.arrays import Floats, Ints, sums_by
 from svengine.errors import ArgumentError, did_you_mean
 from svengine.sample import Sample, as_numbers, is_quantity, require_finite
 
 LEARNERS = ("blend", "linear", "forest", "boosting")
+_MAX_COPIES = 1_000_000  # beyond these, one copy stands for several observations
 _MAX_LEVELS = 50  # of a category, the commonest get a column each
 
 
@@ -35,6 +38,26 @@ def feature_matrix(sample: Sample, names: Sequence[str]) -> Floats:
             commonest = np.argsort(-np.bincount(codes), kind="stable")[:_MAX_LEVELS]
             features += [(codes == code).astype(float) for code in np.sort(commonest)]
     return np.column_stack(features) if features else np.zeros((sample.size, 1))
+
+
+def as_observations(sample: Sample) -> tuple[Ints, Sample]:
+    """Repeat rows by their frequency weights: the row behind each copy, and the copies' sample.
+
+    A fold that held out a whole aggregated row would hide its outcome from the learner altogether.
+    """
+    if sample.counts is None:
+        return np.arange(sample.size), sample
+    copies = np.ceil(sample.counts * min(_MAX_COPIES / sample.n, 1.0)).astype(np.intp)
+    rows = np.repeat(np.arange(sample.size), copies)
+    clusters = None if sample.clusters is None else sample.clusters[rows]
+    kept = np.arange(len(sample.frame)) if sample.kept is None else np.flatnonzero(sample.kept)
+    base = (sample.base / copies)[rows]
+    return rows, Sample(sample.frame.iloc[kept[rows]], None, base, clusters=clusters)
+
+
+def mean_by_row(rows: Ints, values: Floats) -> Floats:
+    """Back from copies to the rows behind them."""
+    return sums_by(rows, values) / np.bincount(rows)
 
 
 def assign_folds(sample: Sample, folds: int, seed: int, *keys: Floats) -> Ints:
@@ -87,12 +110,18 @@ def learn_and_predict(
     ]
     model.set_params(**dict.fromkeys(unseeded, seed))
     weighted = np.ptp(weights) > 0 and has_fit_parameter(model, "sample_weight")
-    model.fit(
-        features, outcome, **({"sample_weight": weights / weights.mean()} if weighted else {})
-    )
-    if hasattr(model, "predict_proba"):
-        return np.asarray(model.predict_proba(new) @ model.classes_, dtype=float)
-    return np.asarray(model.predict(new), dtype=float).ravel()
+    options = {"sample_weight": weights / weights.mean()} if weighted else {}
+    # Beside any other job, OpenMP's threads wait on each other and run many times slower than one.
+    with _thread_pools().limit(limits=1, user_api="openmp"):
+        model.fit(features, outcome, **options)
+        if hasattr(model, "predict_proba"):
+            return np.asarray(model.predict_proba(new) @ model.classes_, dtype=float)
+        return np.asarray(model.predict(new), dtype=float).ravel()
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def _named(name: str, classify: bool, rows: int) -> Any:

@@ -12,6 +12,8 @@ from svengine.sample import as_numbers, is_quantity
 MIN_CELL_ROWS = 10
 MISSING = "(missing)"
 OTHER = "(other)"
+TAIL_SPLIT = np.array([0.0, 0.02, 0.1, 0.35, 1.0])  # of an end bin, from the outside in
+_FURTHEST_TAIL = 8.0  # in steps between bins; further out are outliers, to which no trend extends
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,9 @@ class Partition:
     binned: bool = False  # whether those are quantile bins
     pooled_levels: int = 0
     pooled_rows: float = 0.0
+    # For each end bin: how far out the parts of TAIL_SPLIT lie, in steps from its neighbour to it.
+    tails: Floats | None = None
+    blur: float = 0.0  # for crossed bins: about the share of a smooth trend's variance they hide
 
 
 def by_level(column: pd.Series) -> Partition:
@@ -47,7 +52,10 @@ def bins_or_levels(column: pd.Series, count: int, weights: Floats | None) -> Par
     if np.count_nonzero(ordered[1:] != ordered[:-1]) < count:
         return by_level(column)
 
-    ends = _bin_ends(ordered, count, None if weights is None else weights[order[: len(ordered)]])
+    before = np.arange(len(ordered) + 1.0)
+    if weights is not None:
+        before[1:] = np.cumsum(weights[order[: len(ordered)]])
+    ends = _bin_ends(ordered, before, count)
     starts = np.append(0, ends[:-1])
     codes = np.full(len(values), -1)
     codes[order[: len(ordered)]] = np.repeat(np.arange(len(ends)), ends - starts)
@@ -58,18 +66,38 @@ def bins_or_levels(column: pd.Series, count: int, weights: Floats | None) -> Par
     else:
         shown = _distinct_numbers(np.append(low, high), whole=column.dtype.kind in "iu")
     labels = [_span(*pair) for pair in zip(shown[: len(ends)], shown[len(ends) :], strict=True)]
-    return _with_missing(Partition(codes, labels, low, high, len(ends), binned=True))
+    tails = _tails(ordered, before, ends) if len(ends) > 1 else None
+    return _with_missing(Partition(codes, labels, low, high, len(ends), binned=True, tails=tails))
 
 
-def _bin_ends(ordered: Floats, count: int, weights: Floats | None) -> Ints:
+def _bin_ends(ordered: Floats, before: Floats, count: int) -> Ints:
     """Cut at each quantile, or at the nearer end of the run of ties that holds it."""
-    before = np.arange(len(ordered) + 1.0) if weights is None else np.append(0, np.cumsum(weights))
     marks = before[-1] * np.arange(1, count) / count
     held = ordered[np.searchsorted(before, marks - 1e-9 * marks) - 1]
     left, right = np.searchsorted(ordered, held, "left"), np.searchsorted(ordered, held, "right")
     nearer_left = (marks - before[left] < before[right] - marks - 1e-9) & (left > 0)
     cuts = np.where(nearer_left | (right == len(ordered)), left, right)
     return np.unique(np.append(cuts[cuts > 0], len(ordered)))
+
+
+def _tails(ordered: Floats, before: Floats, ends: Ints) -> Floats:
+    """`before` is the weight before each sorted value, and then the total."""
+    edges = np.append(0, ends)
+    low, high = slice(edges[2] + 1), slice(edges[-3], None)
+    sides = (
+        (ordered[: edges[2]], before[low], before[edges[1]]),
+        (ordered[high][::-1], before[-1] - before[high][::-1], before[-1] - before[edges[-2]]),
+    )
+    offsets = []
+    for values, passed, end_bin in sides:
+        with np.errstate(invalid="ignore", over="ignore"):
+            totals = np.append(0.0, np.cumsum((values - values[-1]) * np.diff(passed)))
+            marks = np.append(end_bin * TAIL_SPLIT, passed[-1])
+            reached = np.interp(marks, passed, totals)
+            *parts, neighbour = np.diff(reached) / np.diff(marks)
+            centre = reached[-2] / end_bin
+            offsets.append((np.array(parts) - centre) / (centre - neighbour))
+    return np.clip(np.nan_to_num(offsets), -1.0, _FURTHEST_TAIL)
 
 
 def _distinct_numbers(values: Floats, whole: bool) -> list[str]:
@@ -107,7 +135,9 @@ def crossed(parts: list[Partition]) -> Partition:
             codes * len(part.labels) + part.codes, return_index=True, return_inverse=True
         )
     labels = [" × ".join(part.labels[part.codes[row]] for part in parts) for row in firsts]
-    return Partition(codes, labels, np.full(len(labels), np.nan), np.full(len(labels), np.nan))
+    unbounded = np.full(len(labels), np.nan)
+    blur = max((0.7 / max(part.ordered, 2) for part in parts if part.binned), default=0.0)
+    return Partition(codes, labels, unbounded, unbounded, blur=blur)
 
 
 def pooled(cells: Partition, counts: Floats) -> Partition:
@@ -137,6 +167,7 @@ def pooled(cells: Partition, counts: Floats) -> Partition:
         np.array([cells.low[group[0]] for group in members]),
         np.array([cells.high[group[-1]] for group in members]),
         ordered=int(merged[levels - 1]) + 1 if cells.ordered else 0,
+        blur=cells.blur,
         pooled_levels=int(small.sum()),
         pooled_rows=0.0 if cells.ordered else float(counts[:levels][small].sum()),
     )

@@ -13,6 +13,8 @@ from svengine.estimands import Estimand
 from svengine.models.base import Model
 from svengine.sample import Sample, draw_sample
 
+_FEW_EVENTS = 20
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -35,10 +37,9 @@ class Problem:
         return float(np.sqrt(factor * self.sample.variance(self.influence)))
 
     @cached_property
-    def kurtosis(self) -> float:
-        """Of the influence: about how many rows it takes to see one of its large values."""
-        squares = (self.influence / (np.abs(self.influence).max() or 1.0)) ** 2
-        return float(self.sample.base @ squares**2 / ((self.sample.base @ squares) ** 2 or 1.0))
+    def error_degrees_of_freedom(self) -> float:
+        """Of the standard error itself, which heavy tails make unsure."""
+        return self.sample.error_shape(self.influence)[2]
 
     @property
     def degrees_of_freedom(self) -> int:
@@ -50,7 +51,18 @@ class Problem:
 
     def interval(self) -> tuple[float, float]:
         """The estimate's 95% interval."""
-        return self.model.interval(self.critical_value * self.std_error)
+        low, high = self.model.interval(self.critical_value * self.std_error)
+        if not self.model.is_share:
+            return low, high
+        # Near 0 or 1 the error shrinks, to nothing if every row agrees. Wilson's interval holds.
+        share, units = float(np.clip(self.estimate, 0, 1)), self.sample.independent_units
+        n = share * (1 - share) / self.std_error**2 if 1e-9 < share < 1 - 1e-9 else units
+        if n * min(share, 1 - share) < _FEW_EVENTS:
+            pad = self.critical_value**2 / n
+            reach = np.sqrt(pad * share * (1 - share) + pad**2 / 4)
+            low = min(low, (share + pad / 2 - reach) / (1 + pad))
+            high = max(high, (share + pad / 2 + reach) / (1 + pad))
+        return float(max(low, 0.0)), float(min(high, 1.0))
 
     def rests_on_one_unit(self) -> bool:
         """Whether removing one row, or one cluster, leaves the estimate unidentified."""

@@ -66,6 +66,23 @@ class Sample:
             scores = scores / np.sqrt(self.counts)
         return float(scores @ scores)
 
+    def error_shape(self, influence: Floats) -> tuple[float, float, float]:
+        """A mean's standard error, its skewness, and the degrees of freedom of its variance."""
+        scores, copies = self.base * influence, None
+        if self.clusters is not None:
+            scores = sums_by(self.clusters, scores)
+        elif self.counts is not None:
+            scores, copies = scores / self.counts, self.counts
+        squares = scores**2
+        counted = squares if copies is None else squares * copies
+        variance = counted.sum()
+        if variance == 0:
+            return 0.0, 0.0, np.inf
+        # Satterthwaite: a variance that rests on a few large values has few degrees of freedom.
+        unevenness = (counted / variance) @ (squares / variance) - 1 / self.independent_units
+        skewness = counted @ scores / variance**1.5
+        return float(np.sqrt(variance)), float(skewness), 2 / max(float(unevenness), 1e-12)
+
 
 def draw_sample(
     frame: pd.DataFrame,
@@ -131,9 +148,10 @@ def as_numbers(column: pd.Series) -> Floats:
     if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.dtype.kind in "biuf":
         column = column.astype(float)
     if column.dtype.kind == "M":
-        column = column - pd.Timestamp(0, tz=column.dt.tz)
+        column = pd.to_datetime(column, utc=True)
+        column = column.dt.as_unit("us") - pd.Timestamp(0, tz="UTC").as_unit("us")
     if column.dtype.kind == "m":
-        column = column / pd.Timedelta(days=1)
+        column = column.dt.total_seconds() / 86_400
     if not is_quantity(column) and column.notna().any():
         present = column.dropna().astype(str)
         words = present[pd.to_numeric(present, errors="coerce").isna()]
@@ -160,7 +178,7 @@ def _typed(column: pd.Series) -> pd.Series:
     if kind in ("integer", "floating", "mixed-integer-float", "decimal", "boolean"):
         return pd.Series(_floats(column), column.index, name=column.name)
     if kind in ("date", "datetime"):
-        return pd.to_datetime(column)
+        return pd.to_datetime(column, utc=kind == "datetime")
     return column.astype("string")
 
 

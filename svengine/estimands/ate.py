@@ -9,7 +9,14 @@ import numpy as np
 from svengine.arrays import Floats, Ints
 from svengine.errors import ArgumentError, DataError, NotEstimableError
 from svengine.estimands.base import Estimand, require_variation, second_arm
-from svengine.learners import assign_folds, check_learner, feature_matrix, learn_and_predict
+from svengine.learners import (
+    as_observations,
+    assign_folds,
+    check_learner,
+    feature_matrix,
+    learn_and_predict,
+    mean_by_row,
+)
 from svengine.models.base import LinearModel, Model
 from svengine.sample import Sample
 
@@ -59,6 +66,12 @@ class ATE(Estimand):
         return f"Average effect of {self.treatment} on {self.outcome}"
 
     def bind(self, sample: Sample) -> Model:
+        rows, observations = as_observations(sample)
+        effects, note = self._effects(observations)
+        return LinearModel(mean_by_row(rows, effects), sample.base, note)
+
+    def _effects(self, sample: Sample) -> tuple[Floats, str]:
+        """Each row's doubly robust score, and a diagnosis of the overlap."""
         y = require_variation(sample.numbers(self.outcome), f"The outcome {self.outcome!r}")
         treated, base = second_arm(sample, self.treatment), sample.base
         features = feature_matrix(sample, self.covariates)
@@ -77,7 +90,7 @@ class ATE(Estimand):
             + treated * (y - treated_mean) / chance
             - (1 - treated) * (y - control_mean) / (1 - chance)
         )
-        return LinearModel(effects, base, note)
+        return effects, note
 
     def _cross_fit(
         self,

@@ -31,18 +31,23 @@ class Correlation(Estimand):
             row[:] = require_variation(sample.numbers(name), f"Column {name!r}")
             row -= sample.base @ row
             row /= np.sqrt(sample.base @ row**2)
-        return GramModel(Table(values, sample.base), _correlation, parameters=2)
+        return GramModel(Table(values, sample.base), _Pearson(), parameters=2)
 
 
-def _correlation(grams: Floats) -> Solved:
+class _Pearson:
     """Columns: ones, x and y. In standard units a row's influence is xy − r(x² + y²)/2."""
-    means = grams[:, 0, 1:]
-    covariance = grams[:, 1:, 1:] - means[:, :, None] * means[:, None, :]
-    variances = np.maximum(np.diagonal(covariance, axis1=1, axis2=2), 1e-12)
-    spreads = np.sqrt(variances)
-    r = covariance[:, 0, 1] / spreads.prod(axis=1)
-    standardised = np.zeros((len(grams), 2, 3))
-    standardised[:, :, 0] = -means / spreads
-    standardised[:, [0, 1], [1, 2]] = 1 / spreads
-    partner = (standardised[:, ::-1] - r[:, None, None] * standardised) / 2
-    return Solved(unless_collapsed(r, 1 / variances.min(axis=1)), standardised, partner)
+
+    def __call__(self, grams: Floats) -> Solved:
+        means = grams[:, 0, 1:]
+        covariance = grams[:, 1:, 1:] - means[:, :, None] * means[:, None, :]
+        variances = np.maximum(np.diagonal(covariance, axis1=1, axis2=2), 1e-12)
+        spreads = np.sqrt(variances)
+        r = covariance[:, 0, 1] / spreads.prod(axis=1)
+        standardised = np.zeros((len(grams), 2, 3))
+        standardised[:, :, 0] = -means / spreads
+        standardised[:, [0, 1], [1, 2]] = 1 / spreads
+        partner = (standardised[:, ::-1] - r[:, None, None] * standardised) / 2
+        return Solved(unless_collapsed(r, 1 / variances.min(axis=1)), standardised, partner)
+
+    def information(self, values: Floats, solved: Solved) -> Floats:
+        return values[1] ** 2 + values[2] ** 2

@@ -102,3 +102,8 @@ class TwoStage:
         estimate = self.estimate + self.scale * (change @ self.contrast)
         inflation = row @ self.contrast / self.variance
         return Solved(unless_collapsed(estimate, inflation), self.scale * left, right)
+
+    def information(self, values: Floats, solved: Solved) -> Floats:
+        """The term times its prediction from the instruments, each net of the other columns."""
+        fitted, residual = solved.left[0] @ values
+        return fitted * (fitted + residual)

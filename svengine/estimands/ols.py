@@ -34,7 +34,10 @@ class OLS(Regression):
 
         def bind_term(term: str) -> Model:
             contrast = basis.contrast(design.contrast(term), term)
-            rule = LeastSquares(contrast, float(contrast @ coefficients), scale)
+            estimate = float(contrast @ coefficients)
+            if scale == 0 and abs(estimate) < 1e-12 * np.abs(contrast).sum() * np.ptp(outcome):
+                estimate = 0.0  # an exact fit has no error beside which rounding would vanish
+            rule = LeastSquares(contrast, estimate, scale)
             model = GramModel(table, rule, basis.rank)
             return model if groups is None else AbsorbedModel(model, groups)
 

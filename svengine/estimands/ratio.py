@@ -67,3 +67,8 @@ class _Ratios:
         right[:, 0, :-1] = np.hstack([self.signs / totals, -self.signs * changes / totals])
         estimate = unless_collapsed(self.estimate + changes @ self.signs, 1 / totals.min(axis=1))
         return Solved(estimate, left, right * self.sizes)
+
+    def information(self, values: Floats, solved: Solved) -> Floats:
+        """The denominators. Of two arms the noisier counts more, since it gives way first."""
+        arms = len(self.signs)
+        return (self.sizes[:arms] ** 2 + 1e-300) * self.sizes[arms:-1] @ values[arms:-1]

@@ -20,6 +20,8 @@ class Regression(Estimand):
     def __post_init__(self) -> None:
         if not isinstance(self.formula, str):
             raise ArgumentError(f"A formula is text such as 'y ~ x', not {self.formula!r}.")
+        if not (self.term is None or isinstance(self.term, str)):
+            raise ArgumentError(f"A term is text such as 'x' or 'a - b', not {self.term!r}.")
         for part in self.parts:
             if part.absorbed and type(self).__name__ != "OLS":
                 raise ArgumentError(f"Only OLS absorbs '| {part.absorbed}'; add C(...) instead.")
@@ -40,7 +42,9 @@ class Regression(Estimand):
 
     @property
     def categorical(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for part in self.parts for name in part.categorical))
+        absorbed = [part.absorbed for part in self.parts if part.absorbed]
+        wrapped = [name for part in self.parts for name in part.categorical]
+        return tuple(dict.fromkeys(wrapped + absorbed))
 
     @property
     def description(self) -> str:

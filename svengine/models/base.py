@@ -31,6 +31,7 @@ class Model(ABC):
     base: Floats  # (n,) base weights, summing to 1
     parameters: int = 1  # degrees of freedom that the standard error allows for
     note: str = ""  # what a reader of the estimate should know
+    passes: int = 1  # over the rows, in a typical evaluation
     slow: bool = False  # each evaluation calls the user's code, so searches try fewer starts
 
     @abstractmethod
@@ -51,6 +52,15 @@ class Model(ABC):
     def scale(self) -> float:
         """The mean size of the influence, against which changes in the estimate are judged."""
         return float(self.base @ np.abs(self.at_base.influence))
+
+    @property
+    def information(self) -> Floats | None:
+        """How much each row tells about the estimate, with a base mean of 1. None if all alike."""
+        return None
+
+    @property
+    def is_share(self) -> bool:
+        return False
 
     @property
     def features(self) -> Floats:
@@ -88,3 +98,7 @@ class LinearModel(Model):
     def evaluate(self, weights: Floats, state: Floats | None = None) -> Evaluation:
         estimate = weights @ self.values
         return Evaluation(estimate, self.values - estimate[:, None])
+
+    @cached_property
+    def is_share(self) -> bool:
+        return bool(((self.values == 0) | (self.values == 1)).all())

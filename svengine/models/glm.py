@@ -149,6 +149,8 @@ class Likelihood:
 
 
 class GlmModel(Model):
+    passes = 4
+
     def __init__(
         self, likelihood: Likelihood, contrast: Floats, start: Floats, variance: float
     ) -> None:
@@ -169,6 +171,20 @@ class GlmModel(Model):
         )
 
     @property
+    def information(self) -> Floats:
+        curvatures = self._derivatives[1]
+        hessian = self.likelihood.table.gram((self.base * curvatures)[None])
+        row = solve_each(hessian / self.likelihood.curvature, self.contrast[None, :, None])[0, :, 0]
+        information = curvatures * (row @ self.features) ** 2
+        return information / (self.base @ information)
+
+    @property
+    def _derivatives(self) -> tuple[Floats, Floats]:
+        whole = self.likelihood
+        with np.errstate(over="ignore"):
+            return whole.family.derivatives(whole.outcome, whole.predictor(self.start))
+
+    @property
     def features(self) -> Floats:
         return self.likelihood.table.values
 
@@ -182,11 +198,7 @@ class GlmModel(Model):
 
     def approximation(self) -> Model:
         """One Newton step from the base fit, which is a weighted least-squares problem."""
-        whole = self.likelihood
-        with np.errstate(over="ignore"):
-            scores, curvatures = whole.family.derivatives(
-                whole.outcome, whole.predictor(self.start)
-            )
+        whole, (scores, curvatures) = self.likelihood, self._derivatives
         root = np.sqrt(np.maximum(curvatures, 1e-12 * whole.curvature) / whole.curvature)
         values = np.vstack([self.features * root, scores / whole.curvature / root])
         step = LeastSquares(self.contrast, self.at_base.estimate, scale=1.0)

@@ -4,14 +4,13 @@ Least squares, instrumental variables, ratios and correlations are all of this k
 rule from Gram matrices to estimates; summing over rows or over cells is shared.
 """
 
-from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from svengine.arrays import Floats, Ints, blocks, sums_by
-from svengine.models.base import MAX_INFLATION, Evaluation, Model
+from svengine.models.base import MAX_INFLATION, Evaluation, Fit, Model
 
 _MAX_PRODUCTS = 2_000_000  # values kept to turn many Gram matrices into one matrix product
 _RIDGE = 1e-14  # lets a nuisance column lose all its weight; columns have unit length
@@ -25,7 +24,12 @@ class Solved(NamedTuple):
     right: Floats  # (B, j, q)
 
 
-Rule = Callable[[Floats], Solved]  # from Gram matrices (B, q, q)
+class Rule(Protocol):
+    def __call__(self, grams: Floats) -> Solved:
+        """From Gram matrices (B, q, q)."""
+
+    def information(self, values: Floats, solved: Solved) -> Floats:
+        """Each row's, up to a factor, given the columns and the base weights' solution."""
 
 
 class Table:
@@ -67,6 +71,10 @@ class Table:
         return self._cell_grams[id(codes)][1]
 
     @cached_property
+    def base_gram(self) -> Floats:
+        return self.gram(self.base[None])
+
+    @cached_property
     def remoteness(self) -> Floats:
         return np.einsum("kn,kn->n", self.values, self.values)
 
@@ -103,6 +111,21 @@ class GramModel(Model):
     def evaluate(self, weights: Floats, state: Floats | None = None) -> Evaluation:
         solved = self.rule(self.table.gram(weights))
         return Evaluation(solved.estimate, self.table.influence(solved))
+
+    @cached_property
+    def at_base(self) -> Fit:
+        if np.isnan(self._solved.estimate[0]):
+            return self.fit(self.base)  # raises
+        return Fit(float(self._solved.estimate[0]), self.table.influence(self._solved)[0])
+
+    @property
+    def information(self) -> Floats:
+        information = self.rule.information(self.table.values, self._solved)
+        return information / (self.base @ information)
+
+    @cached_property
+    def _solved(self) -> Solved:
+        return self.rule(self.table.base_gram)
 
     @property
     def features(self) -> Floats:

@@ -27,6 +27,10 @@ class LeastSquares:
         inflation = row @ self.contrast / (self.contrast @ self.contrast)
         return Solved(unless_collapsed(estimate, inflation), left, right)
 
+    def information(self, values: Floats, solved: Solved) -> Floats:
+        """The square of the part of the term that the other columns do not explain."""
+        return (self.contrast @ values[:-1]) ** 2
+
 
 def fill_residual(values: Floats, outcome: Floats, base: Floats) -> tuple[Floats, float]:
     """Regress on the orthonormal `values[:-1]`, and put the scaled residual in `values[-1]`.
@@ -64,6 +68,8 @@ class Groups:
 class AbsorbedModel(Model):
     """Least squares within groups. The group means move with the weights."""
 
+    passes = 4
+
     def __init__(self, frozen: GramModel, groups: Groups) -> None:
         self.frozen, self.groups = frozen, groups  # `frozen` keeps the base weights' group means
         self.base, self.parameters = frozen.base, frozen.parameters + groups.count
@@ -75,6 +81,10 @@ class AbsorbedModel(Model):
             solved = self.frozen.rule(within.gram(each[None]))
             estimate[member], influence[member] = solved.estimate[0], within.influence(solved)[0]
         return Evaluation(estimate, influence)
+
+    @property
+    def information(self) -> Floats:
+        return self.frozen.information
 
     @property
     def features(self) -> Floats:

@@ -27,9 +27,13 @@ class QuantileModel(Model):
         return Evaluation(estimate, (np.vecdot(weights, below)[:, None] - below) * self.slope)
 
     def at_threshold(self, threshold: float) -> tuple[Model, float]:
-        above = LinearModel((self.values > threshold).astype(float), self.base)
-        at_threshold = self.at_base.estimate == threshold
-        return above, above.at_base.estimate if at_threshold else 1 - self.q
+        # From either side the quantile has only to reach the threshold, so ties with it count.
+        rising = self.at_base.estimate < threshold
+        past = self.values >= threshold if rising else self.values > threshold
+        above = LinearModel(past.astype(float), self.base)
+        if self.at_base.estimate == threshold:
+            return above, above.at_base.estimate
+        return above, 1 - self.q + rising * 1e-10
 
     def interval(self, half_width: float) -> tuple[float, float]:
         """Woodruff's interval: that of the share below, mapped through the quantile function."""

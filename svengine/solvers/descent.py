@@ -45,8 +45,8 @@ class Precision(NamedTuple):
 
 ROUGH = Precision(3e-4, 3e-3, 40, first_pace=0.7)  # a full first step would forget the start
 CURVE = Precision(5e-5, 4e-3, 60)
-EXACT = Precision(1e-7, 1e-9, 400)
-_LANDING = Precision(np.inf, 1e-9, 40, first_pace=0.0)  # strides only
+EXACT = Precision(1e-6, 1e-9, 400)
+_LANDING = Precision(np.inf, 1e-9, 40)  # strides only
 
 
 class Optima(NamedTuple):
@@ -144,7 +144,9 @@ def _descend(
             now, group, goal = now.select(going), group[going], goal.select(going)
             stride, pace, trust = stride[going], pace[going], trust[going]
 
-        move = now.excess * (-trust * pace)[:, None]
+        # With nothing left to save, a stride alone closes the gap at a quadratic rate.
+        taken = trust * pace * (now.waste > precision.waste * now.kl / 2)
+        move = now.excess * -taken[:, None]
         move -= now.influence * (trust * stride / now.spread * goal.side)[:, None]
         move += now.log_ratio
         ceiling = np.maximum(now.log_ratio, 0.0)
@@ -154,7 +156,7 @@ def _descend(
             landscape, np.maximum(move, FLOOR, out=move), now.member, group, goal.side, now.state
         )
         worse = ~_improves(now, trial, stride)
-        pace = np.where(worse, pace, _next_pace(now, trial, trust * pace, trust * stride, pace))
+        pace = np.where(worse, pace, _next_pace(now, trial, taken, trust * stride, pace))
         trust = np.where(worse, trust * 0.3, np.minimum(trust * 2.5, 1.0))
         if worse.any():
             trial.restore(worse, now)

@@ -64,13 +64,15 @@ def is_at(model: Model, target: float) -> bool:
     return abs(model.at_base.estimate - target) <= 1e-13 * (model.scale + abs(target))
 
 
-def check_witness(model: Model, weights: Floats, target: float) -> None:
-    """A fresh fit under the weights must be identified, and give the target."""
-    miss = abs(model.evaluate(weights[None]).estimate[0] - target)
+def check_witness(model: Model, weights: Floats, target: float) -> Floats:
+    """The influence in a fresh fit, which must be identified and give the target."""
+    estimate, influence, _ = model.evaluate(weights[None])
+    miss = abs(estimate[0] - target)
     if not miss <= 1e-7 * (abs(model.at_base.estimate - target) + model.scale) + 1e-13 * abs(
         target
     ):
         raise SolverError(f"The best weights found miss the threshold by {miss:.3g}.")
+    return influence[0]
 
 
 def _run_roughly(
@@ -97,7 +99,9 @@ def explore(
 ) -> Floats:
     """The most promising starts for one goal, found on a sketch of the rows if they are many."""
     search = _Screening(sketch(model, _SKETCH_ROWS), side, target, budget)
-    while search.rounds < min(search.rounds_needed(), 1 if model.slow else _MAX_ROUNDS):
+    # A handful of rows has few optima to find, and a fit that iterates affords fewer rounds.
+    most = min(1 if model.slow else _MAX_ROUNDS // model.passes, len(model.base) // 2)
+    while search.rounds < min(search.rounds_needed(), most):
         if search.rounds == 2 and search.sketch.rows is not None and not search.refined:
             search = _Screening(sketch(model, _THOROUGH_ROWS), side, target, budget, refined=True)
         search.run_round()

@@ -1,6 +1,5 @@
 """Data and independent checks for the engine's tests."""
 
-
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm

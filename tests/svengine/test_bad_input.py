@@ -77,6 +77,7 @@ def test_too_few_rows():
         "y ~ I([open('{0}', 'w') for _ in x])",
         "y ~ I(x + 9 ** 9 ** 9)",
         "y ~ poly(x, 100000)",
+        "y ~ x | I(count > 2)",
     ],
 )
 def test_formulas_run_no_code(formula, tmp_path):

@@ -54,7 +54,13 @@ def test_ordered_levels_keep_their_order_and_merge_with_neighbours():
 
 
 @pytest.mark.parametrize(
-    "convert", [lambda d: d, lambda d: d.dt.date, lambda d: d.dt.tz_localize("UTC")]
+    "convert",
+    [
+        lambda d: d,
+        lambda d: d.dt.date,
+        lambda d: d.dt.date.astype("date32[pyarrow]"),
+        lambda d: d.dt.tz_localize("UTC"),
+    ],
 )
 def test_dates_are_binned_like_numbers(convert):
     df = simulated().assign(day=lambda d: d.e.rank())
@@ -151,3 +157,34 @@ def test_intervals_cover_and_the_adjustment_removes_the_bias():
     assert np.mean([each.ci_low <= truth <= each.ci_high for each in results]) >= 0.88
     assert np.mean([each.ci_high for each in results]) < 0.8
     assert np.mean([each.s_adjusted for each in results]) == approx(truth, abs=0.06)
+
+
+def test_a_cell_with_few_treated_rows_shows_its_own_effect():
+    df = simulated(4_000).assign(arm=lambda d: d.arm * ((d.g == "a") | (d.index % 20 == 0)))
+    means = df.groupby(["g", "arm"]).y.mean().unstack()
+    cells = sv.s_value(df, sv.OLS("y ~ arm + g", "arm"), "g").cells
+    assert cells.effect.to_numpy() == approx(means[1] - means[0])
+
+
+@pytest.mark.parametrize("formula", ["y ~ arm | site", "y ~ arm + C(site)"])
+def test_numbered_sites_are_levels_where_the_formula_says_so(formula):
+    df = simulated(2_000).assign(site=lambda d: d.index % 50)
+    assert len(sv.audit(df, sv.OLS(formula, "arm"), curves=False).results["site"].cells) == 50
+
+
+def test_a_quantile_reaches_a_tied_threshold_from_either_side():
+    ratings = pd.DataFrame({"y": np.repeat([1.0, 2.0], [55, 45])})
+    rising = sv.s_value(ratings, sv.Quantile("y"), threshold=2)
+    assert rising.kl == approx(stats.entropy([0.5, 0.5], [0.55, 0.45]))
+    assert sv.s_value(-ratings, sv.Quantile("y"), threshold=-2).kl == approx(rising.kl)
+
+
+def test_sixty_covered_rows_do_not_prove_99_percent():
+    df = simulated(60).assign(low=-np.inf, high=np.inf)
+    coverage = sv.Coverage("y", "low", "high")
+    assert sv.audit(df, coverage, ["g"], threshold=0.99).verdict == "not_significant"
+    assert (
+        sv.audit(df.sample(6_000, replace=True), coverage, ["g"], threshold=0.9).verdict == "stable"
+    )
+    with pytest.raises(sv.ArgumentError, match="threshold"):
+        sv.audit(df, coverage, ["g"])

@@ -12,7 +12,7 @@ import svengine as sv
 from svengine.problem import prepare
 from tests.svengine.helpers import FAMILIES, assert_witness, simulated, weighted_coefficient
 
-DF = simulated()
+DF = simulated().assign(flag=lambda df: df.arm == 1)
 SITES = {"cov_type": "cluster", "cov_kwds": {"groups": pd.factorize(DF.site)[0]}}
 ERRORS = [(None, {"cov_type": "HC1"}), ("site", SITES)]
 
@@ -98,6 +98,8 @@ def test_witness_and_curve(name, along):
         ("y ~ C(count) + I(x ** 2)", None, "C(count)[T.3]"),
         ("y ~ 0 + g + x", None, "g[a]"),
         ("y ~ 1", None, "Intercept"),
+        ("y ~ 0 + flag + x", None, "x"),
+        ("y ~ flag + x", None, "flag[T.True]"),
         ("y ~ x + e | g", "y ~ x + e + g", "x"),
     ],
 )

@@ -77,3 +77,13 @@ def test_terms_audited_together_equal_those_audited_alone():
         assert_same(
             together[term], sv.audit(df, sv.OLS("y ~ x + z + twice + arm", term), curves=False)
         )
+
+
+def test_learners_see_aggregated_rows_as_repeated_ones():
+    df = simulated(6_000)[["yes", "arm", "g"]]
+    counted = df.value_counts().reset_index()
+    estimand, directions = sv.ATE("yes", "arm", ["g"]), ["g", sv.Learned()]
+    whole = sv.audit(df, estimand, directions, curves=False)
+    short = sv.audit(counted, estimand, directions, False, weights="count", weight_kind="frequency")
+    assert (short.estimate, short.std_error) == approx((whole.estimate, whole.std_error), rel=0.01)
+    assert short.verdict == whole.verdict
