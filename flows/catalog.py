@@ -14,6 +14,8 @@ from flows.errors import describe
 from flows.retries import patiently
 from flows.spec import Spec, StudySpec
 from svengine.errors import DataError, SvengineError, did_you_mean
+from svengine.estimands import Estimand
+from svengine.estimands.regression import Regression
 from warehouse.errors import TransientReadError
 from warehouse.source import Source
 from warehouse.studies import SharedStudy, Study, gather_levels, load_study
@@ -32,7 +34,8 @@ class Scanned:
     unusable: dict[str, str]  # why, for each other column that was asked for
     sizes: dict[str | None, int]
     fingerprints: dict[str | None, dict[str, str]]  # by part, then by column
-    levels: Levels
+    split_levels: Levels  # of a split column that holds numbers
+    levels: dict[object, Levels]  # of each estimand's categories
 
     def slices(self) -> Iterator["Slice"]:
         return (Slice(self, part) for part in self.sizes)
@@ -139,12 +142,14 @@ def read_catalog(spec: Spec, folder: Path | None, unused_too: bool = False) -> C
     return catalog
 
 
-def scan(source: Source, columns: list[str], estimands: list[Any], folder: Path | None) -> Scanned:
+def scan(
+    source: Source, columns: list[str], estimands: list[Estimand], folder: Path | None
+) -> Scanned:
     study = load_study(source, columns)
     unusable = dict(_unusable(study, columns))
     usable = {name: kind for name, kind in study.columns.items() if name not in unusable}
     parts = [None, *study.parts]
-    coded = {name for estimand in estimands for name in _coded(estimand, usable)}
+    numbered = source.split_by if usable.get(source.split_by or "") == "number" else None
     return Scanned(
         source=source,
         columns=usable,
@@ -152,33 +157,41 @@ def scan(source: Source, columns: list[str], estimands: list[Any], folder: Path 
         unusable=unusable,
         sizes={part: study.rows(part) for part in parts},
         fingerprints={p: {name: study.fingerprint([name], p) for name in usable} for p in parts},
-        levels={name: study.levels(name) for name in usable.keys() & {*coded, source.split_by}},
+        split_levels={numbered: study.levels(numbered)} if numbered else {},
+        levels={_coding_of(each): _levels_in_use(study, usable, each) for each in estimands},
         rows=study.share(folder),
     )
 
 
-def shared_levels(studies: Sequence[Scanned], estimand: Any) -> Levels:
+def shared_levels(studies: Sequence[Scanned], estimand: Estimand) -> Levels:
     """One coding of each category for all the studies, so that no baseline moves."""
-    return gather_levels(
-        {name: study.levels[name] for name in _coded(estimand, study.columns)} for study in studies
-    )
+    return gather_levels(study.levels[_coding_of(estimand)] for study in studies)
 
 
-def levels_in_key(levels: Levels, estimand: Any) -> Levels:
+def levels_in_key(levels: Levels, estimand: Estimand) -> Levels:
     """The levels that can change a result. Another study's new level usually cannot."""
-    formula = getattr(estimand, "formula", "")
-    if "contr" in formula:  # other contrasts than the default involve every level
+    if not isinstance(estimand, Regression):  # all the levels of an arm say which is treated
+        return {name: v[:1] if name in estimand.covariates else v for name, v in levels.items()}
+    if any(part.sets_coding for part in estimand.parts):  # such contrasts involve every level
         return levels
-    return {
-        name: values[:1] if formula or name in estimand.covariates else values
-        for name, values in levels.items()
-    }
+    return {name: values[:1] for name, values in levels.items()}
 
 
-def _coded(estimand: Any, kinds: Mapping[str, str]) -> list[str]:
-    """The columns that the estimand treats as categories."""
-    present = [name for name in estimand.columns if name in kinds]
-    return [name for name in present if kinds[name] == "text" or name in estimand.categorical]
+def _coding_of(estimand: Estimand) -> object:
+    return estimand.columns, estimand.categorical
+
+
+def _levels_in_use(study: Study, kinds: Mapping[str, str], estimand: Estimand) -> Levels:
+    """A level whose rows are all incomplete must not become the baseline."""
+    if not kinds.keys() >= set(estimand.columns):
+        return {}
+    coded = [n for n in estimand.columns if kinds[n] == "text" or n in estimand.categorical]
+    if not coded:
+        return {}
+    frame = study.frame(estimand.columns)
+    complete = frame.notna().all(axis=1)
+    seen = {name: set(frame[name][complete].unique()) for name in coded}
+    return {name: [each for each in study.levels(name) if each in seen[name]] for name in coded}
 
 
 def _unusable(study: Study, columns: Collection[str]) -> Iterator[tuple[str, str]]:

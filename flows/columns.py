@@ -1,9 +1,9 @@
 """Which columns a spec uses, so that only those are read and only those enter a key."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from flows.spec import EstimandSpec, LearnedSpec, PublishedSpec, Spec, StudySpec, TransferSpec
+from svengine.estimands import Estimand
 
 Direction = str | list[str] | LearnedSpec
 
@@ -27,12 +27,12 @@ def direction_columns(directions: Iterable[Direction] | None) -> list[str]:
     return unique(name for direction in directions or () for name in columns_of(direction))
 
 
-def required_columns(spec: EstimandSpec, estimand: Any) -> list[str]:
+def required_columns(spec: EstimandSpec, estimand: Estimand) -> list[str]:
     """Without one of these there is no estimate. A direction is not among them."""
     return unique([*estimand.columns, spec.weights, spec.cluster])
 
 
-def candidate_columns(transfer: TransferSpec, spec: EstimandSpec, estimand: Any) -> list[str]:
+def candidate_columns(transfer: TransferSpec, spec: EstimandSpec, estimand: Estimand) -> list[str]:
     """The variables that a moment transfer may match."""
     if named := named_variables(transfer):
         return named

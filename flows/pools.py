@@ -166,7 +166,7 @@ def _read_published(table: EstimatesSpec) -> pd.DataFrame:
 def _term_of(spec: Spec, table: EstimatesSpec, pools: dict[Subject, Members]) -> str:
     settings = spec.estimand(table.estimand)
     audited = sorted({str(each.term) for each in pools if each.estimand == table.estimand})
-    terms = settings.terms or (audited if settings.is_regression else [settings.build().term])
+    terms = settings.terms or (audited if settings.is_regression else [str(settings.build().term)])
     if table.term is None and len(terms) != 1:
         raise DataError(f"Say with `term` which term of {table.estimand!r} {table.path} estimates.")
     if table.term and spec.studies_of(settings) and terms and table.term not in terms:

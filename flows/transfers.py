@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import svengine as sv
-from flows.catalog import Catalog, Levels, Selection, Slice, levels_in_key, scan
+from flows.catalog import Catalog, Selection, Slice, levels_in_key, scan
 from flows.columns import (
     candidate_columns,
     carried,
@@ -42,8 +42,11 @@ class TransferJob(Job):
         target = self.target.frame() if isinstance(self.target, Selection) else self.target
         result: Any
         if self.term is None:
-            family = getattr(estimand, "family", "gaussian")
-            result = sv.risk_transfer(source, target, estimand.formula, family, **self.options)
+            formula, family = (
+                self.spec.arguments["formula"],
+                getattr(estimand, "family", "gaussian"),
+            )
+            result = sv.risk_transfer(source, target, formula, family, **self.options)
         else:
             result = sv.transfer(source, target, with_term(estimand, self.term), **self.options)
         tables = result.to_columns()
@@ -162,12 +165,7 @@ class _Planner:
         if isinstance(self.target, PublishedSpec):
             return self.target.figures(), self.target.figures()
         self.target.require(columns)
-        own = self.target.study.levels
-        levels: Levels = {  # a level of the target's own must stay visible, to be reported
-            name: list(dict.fromkeys([*values, *own.get(name, [])]))
-            for name, values in self.found.levels.items()
-        }
-        return self.target.select(columns, levels), self.target.fingerprint(columns)
+        return self.target.select(columns, self.found.levels), self.target.fingerprint(columns)
 
     def _between(self, pool: str | None, ledger: Ledger) -> tuple[float, int] | None:
         """What this way of matching leaves unexplained between the source's fellow studies."""
@@ -184,7 +182,6 @@ class _Planner:
 def _find_target(spec: Spec, transfer: TransferSpec, catalog: Catalog) -> Slice | PublishedSpec:
     target = transfer.target
     if isinstance(target, DataTable):
-        estimand = spec.estimand(transfer.estimand).build()
         source, columns = target.source(transfer.target_name), transfer_columns(spec, transfer)
-        return Slice(patiently(lambda: scan(source, columns, [estimand], catalog.folder)), None)
+        return Slice(patiently(lambda: scan(source, columns, [], catalog.folder)), None)
     return catalog.find(target) if isinstance(target, str) else target

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import svengine as sv
-from flows.catalog import Catalog, Scanned, Selection, Slice, levels_in_key
+from flows.catalog import Catalog, Levels, Scanned, Selection, Slice, levels_in_key
 from flows.columns import (
     Direction,
     carried,
@@ -22,8 +22,12 @@ from flows.spec.estimands import code_fingerprint
 from flows.terms import Outline, outline
 from flows.weights import weights_table
 from svengine.errors import SvengineError, did_you_mean
+from svengine.estimands import Estimand
 
 MAX_UNITS = 200_000
+# Files differ in their levels, and a split makes parts that nobody chose.
+_WHOLE_EXCUSES: tuple[Cause, ...] = ("absent_level",)
+_PART_EXCUSES: tuple[Cause, ...] = ("absent_level", "not_estimable")
 _AUDIT_OPTIONS = {"threshold", "expect", "weights", "weight_kind", "bins", "cutoff", "curves"}
 _AUDIT_FIELDS = (
     *("verdict", "reason", "estimate", "std_error", "estimate_low", "estimate_high", "threshold"),
@@ -60,7 +64,7 @@ class UnitJob(Job):
                 outcome.weights[key] = weights_table(frame, witnesses, self.spec.export_weights)
             outcome.results[key] = self._tables(audit, estimand)
 
-    def _tables(self, audit: sv.Audit, estimand: Any) -> Tables:
+    def _tables(self, audit: sv.Audit, estimand: Estimand) -> Tables:
         unit = {name: getattr(audit, name) for name in _AUDIT_FIELDS} | {
             "kind": self.spec.kind,
             "description": estimand.description,
@@ -80,9 +84,9 @@ def plan_units(spec: Spec, catalog: Catalog, ledger: Ledger) -> Stage:
         chosen = spec.studies_of(settings)
         studies = catalog.readable(chosen)
         found = outline(settings, studies, settings.terms)
-        mistakes = found.mistakes
-        if studies and len(studies) == len(chosen):  # an unreadable study may have the column
-            mistakes += _unknown_columns(found, studies)
+        mistakes = []
+        if studies and len(studies) == len(chosen):  # an unreadable study may have what is missed
+            mistakes = [*_unknown_columns(found, studies), *found.mistakes]
         if len(stage.entries) + len(found.terms) * sum(len(s.sizes) for s in studies) > MAX_UNITS:
             mistakes.append(
                 f"its {len(found.terms):,} terms take the audit past the limit of {MAX_UNITS:,} "
@@ -147,9 +151,7 @@ class _Planner:
         job_key = content_key(
             self.settings, rows.fingerprint(columns), directions, notes, cluster, sorted(levels)
         )
-        # Files differ in their levels, and a split makes parts that nobody chose.
-        excuses: tuple[Cause, ...] = ("absent_level",)
-        excuses += () if rows.part is None else ("not_estimable",)
+        excuses = _WHOLE_EXCUSES if rows.part is None else _PART_EXCUSES
         to_solve = {}
         for term in self.found.terms:
             key = content_key(job_key, term)
@@ -195,10 +197,9 @@ class _Planner:
         absent = [n for n in direction_columns(self.spec.directions) if n not in rows.study.columns]
         return kept, [f"This study has no column {n!r}, so it was not a direction." for n in absent]
 
-    def _levels(self, rows: Slice, columns: list[str]) -> dict[str, list[Any]]:
+    def _levels(self, rows: Slice, columns: list[str]) -> Levels:
         """As a direction, the split column has a cell for each part, even if it holds numbers."""
         split = rows.study.source.split_by
-        is_label = split in columns and split not in self.found.estimand.columns
-        if rows.part is None and split and is_label and rows.study.columns[split] == "number":
-            return self.found.levels | {split: rows.study.levels[split]}
+        if rows.part is None and split in columns and split not in self.found.estimand.columns:
+            return self.found.levels | rows.study.split_levels
         return self.found.levels

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from flows.errors import describe
 from svengine.errors import did_you_mean
-from svengine.estimands import KINDS
+from svengine.estimands import KINDS, Estimand
 
 _FUNCTIONS = ("equations", "function", "gradient")
 _LEARNERS = ("learner", "propensity_learner")
@@ -51,7 +51,7 @@ def check_arguments(kind: str, arguments: Mapping[str, Any]) -> None:
             raise ValueError(f"{name} should be {wording}, not {value!r}.") from None
 
 
-def build_estimand(kind: str, arguments: Mapping[str, Any], folder: Path) -> Any:
+def build_estimand(kind: str, arguments: Mapping[str, Any], folder: Path) -> Estimand:
     values = {name: tuple(v) if isinstance(v, list) else v for name, v in arguments.items()}
     for name, reference in _references(arguments).items():
         module, _, attribute = reference.partition(":")

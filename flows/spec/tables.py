@@ -20,6 +20,7 @@ from pydantic import (
 
 from flows.spec.base import Table
 from flows.spec.estimands import argument_names, build_estimand, check_arguments
+from svengine.estimands import Estimand
 from warehouse.source import Source
 
 
@@ -153,7 +154,7 @@ class EstimandSpec(Table):
     def folder(self) -> Path:
         return self._folder
 
-    def build(self) -> Any:
+    def build(self) -> Estimand:
         return build_estimand(self.kind, self.arguments, self._folder)
 
 

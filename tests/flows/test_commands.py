@@ -56,6 +56,7 @@ def test_bad_usage_exits_with_2_and_a_message(tmp_path, monkeypatch, arguments, 
     [
         ("+ age", "+ agee", "Did you mean 'age'?"),
         ('["treat"]', '["treet"]', "Did you mean 'treat'?"),
+        ('age"\nterms = ["treat"]', 'sex"\nterms = ["sex[T.n]"]', "Did you mean 'sex[T.m]'?"),
         ("curves = false", 'directions = ["Sex"]', "Did you mean 'sex'?"),
         ('"site"', '"sites"', "Did you mean 'site'?"),
     ],

@@ -172,3 +172,15 @@ def test_a_rare_outcome_and_an_alternating_arm_keep_their_terms(tmp_path):
     write_spec(tmp_path, STUDY + estimand, trial=rows)
     run(tmp_path)
     assert read(tmp_path, "FROM rankings").estimate[0] == pytest.approx(5 / 4000)
+
+
+def test_a_level_with_no_outcome_is_not_the_baseline(tmp_path):
+    rows = trial()
+    rows.loc[:9, ["sex", "y"]] = ["declined", np.nan]
+    estimand = '[[estimands]]\nname = "e"\nkind = "ols"\nformula = "y ~ sex"\ncurves = false'
+    write_spec(tmp_path, STUDY + estimand, trial=rows)
+    run(tmp_path)
+    [unit] = read(tmp_path, "FROM rankings").itertuples()
+    means = rows.groupby("sex").y.mean()
+    assert (unit.term, unit.estimate) == ("sex[T.m]", pytest.approx(means["m"] - means["f"]))
+    assert read(tmp_path, "FROM skipped").empty
