@@ -9,11 +9,11 @@ from svengine.arrays import Floats
 from svengine.errors import ArgumentError, DataError
 from svengine.meta.between import t_margin
 from svengine.meta.predictor import Collection, Moment, Predictor
-from svengine.meta.summary import covariate_rows
+from svengine.meta.summary import read_covariate
 from svengine.sample import Sample
 from svengine.transport.candidates import read_target
 from svengine.transport.published import read_figures
-from svengine.transport.variables import label, observed_mean, unseen_levels
+from svengine.transport.variables import label, unseen_levels
 
 _FAR = 3  # standard deviations past the most extreme study's mean
 
@@ -37,10 +37,9 @@ def predict_site(
     for name in dict.fromkeys(name for name, _ in collection.moments):
         if not isinstance(site, Sample):
             given |= _published(name, site[name]) if name in site else {}
-        elif name in site.frame.columns:
-            levels, rows = covariate_rows(site, name)
-            moments = [(name, level) for level in levels]
-            given |= zip(moments, observed_mean(rows, site.base), strict=True)
+        elif name in site.frame.columns and (covariate := read_covariate(site, name)):
+            moments = [(name, level) for level in covariate.levels]
+            given |= zip(moments, covariate.means, strict=True)
     means = collection.place(given, given.values())
     if collection.moments and np.isnan(means).all():
         names = ", ".join(map(repr, dict.fromkeys(name for name, _ in collection.moments)))

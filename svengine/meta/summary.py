@@ -7,9 +7,9 @@ A summary holds the estimate, its standard error and `n`, and also
 - "moments": the covariates' means, and how the influence function depends on them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from svengine.results import Audit
 from svengine.sample import Sample, as_numbers, is_quantity
 from svengine.solvers.weights import effective_size
 from svengine.transport.guide import measure_dependence
-from svengine.transport.variables import fences, indicators, levels_of, observed_mean, recode
+from svengine.transport.variables import fences, levels_of, observed_mean, recode
 
 Summary = dict[str, Any]
 RARE = "(rare levels)"
@@ -63,16 +63,38 @@ def summarise_study(audit: Audit) -> Summary:
     }
 
 
-def covariate_rows(sample: Sample, name: str) -> tuple[list[str | None], Floats]:
-    """A covariate's levels and their indicators; for a number, [None] and its capped values."""
+class Covariate(NamedTuple):
+    levels: Sequence[str | None]  # [None] for a number
+    means: Floats  # over the rows that have it
+    centred: Callable[[slice], Floats]  # its moments on a block of rows; 0 where it is missing
+
+
+def read_covariate(sample: Sample, name: str) -> Covariate | None:
+    """A number with its strays capped, or the indicators of levels. None if it has no use."""
     column = sample.column(name)
     if is_quantity(column):
         values = _finite(column)
         if np.isnan(values).all():
-            return [], np.empty((0, sample.size))
-        return [None], values.clip(*fences(values))[None]
+            return None
+        low, high = fences(values)
+        capped = values.clip(low, high)
+        least, most = np.nanmin(capped), np.nanmax(capped)
+        mean = observed_mean(capped[None], sample.base).clip(least, most)  # exact for a constant
+        return Covariate(
+            [None], mean, lambda rows: _or_zero(values[None, rows].clip(low, high) - mean)
+        )
     codes, levels = _common_levels(*levels_of(column), sample, _MAX_MOMENT_LEVELS)
-    return [*levels], indicators(name, codes, len(levels))
+    if levels in ([], [RARE]):
+        return None
+    shares = sums_by(codes + 1, sample.base)[1:]
+    shares /= shares.sum()
+    by_code = np.column_stack([np.eye(len(levels)) - shares[:, None], 0 * shares])
+    compact = codes.astype(np.int8)
+    return Covariate(levels, shares, lambda rows: by_code[:, compact[rows]])
+
+
+def _or_zero(values: Floats) -> Floats:
+    return np.where(np.isnan(values), 0.0, values)
 
 
 def cut_shares(cells: int) -> Floats:
@@ -86,7 +108,8 @@ def _plain(number: float) -> float | None:
 
 def _finite(column: pd.Series) -> Floats:
     values = as_numbers(column)
-    return np.where(np.isinf(values), np.nan, values)
+    infinite = np.isinf(values)
+    return np.where(infinite, np.nan, values) if infinite.any() else values
 
 
 def _bins(sample: Sample, columns: Sequence[str], influence: Floats) -> Summary | None:
@@ -102,7 +125,7 @@ def _bins(sample: Sample, columns: Sequence[str], influence: Floats) -> Summary 
         return None
     if count == 0:
         return None
-    codes = np.where(codes < 0, count, codes)
+    codes[codes < 0] = count
     scores = sample.base * influence
     squares = scores**2 if sample.counts is None else scores**2 / sample.counts
     shares = sums_by(codes, sample.base, count + 1)
@@ -119,22 +142,30 @@ def _bins(sample: Sample, columns: Sequence[str], influence: Floats) -> Summary 
 def _ranges(values: Floats, sample: Sample) -> tuple[Ints, Floats, Floats]:
     """Each row's range, or −1, and the ranges' ends."""
     order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
-    ordered, codes = values[order], np.full(len(values), -1)
+    ordered = values[order]
     if not len(order):
-        return codes, ordered, ordered
-    starts = np.append(0, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)
-    if len(starts) > min(_MAX_VALUES, 2 * sample.n / 3):
-        # A value goes by the middle of its weight, so a common one gets a range of its own.
-        weight = np.add.reduceat(sample.base[order], starts)
-        middles = (weight.cumsum() - weight / 2) / weight.sum()
-        count = min(max(sample.n // 6, 2), _MAX_RANGES)
-        cuts = cut_shares(count)
-        least = min(3 / sample.n, 0.5)
-        ranges = np.searchsorted(cuts.clip(least, 1 - least), middles)
-        starts = starts[np.append(True, ranges[1:] != ranges[:-1])]
+        return np.full(len(values), -1), ordered, ordered
+    changes = ordered[1:] != ordered[:-1]
+    if np.count_nonzero(changes) + 1 <= min(_MAX_VALUES, 2 * sample.n / 3):
+        starts = np.append(0, np.flatnonzero(changes) + 1)
+    else:
+        starts = _range_starts(ordered, sample.base[order], sample.n)
     ends = np.append(starts[1:], len(order))
-    codes[order] = np.repeat(np.arange(len(starts)), ends - starts)
+    codes = np.full(len(values), -1)
+    codes[order] = np.repeat(np.arange(len(starts), dtype=np.int8), ends - starts)
     return codes, ordered[starts], ordered[ends - 1]
+
+
+def _range_starts(ordered: Floats, weights: Floats, n: int) -> Ints:
+    """Tied values go by the middle of their weight, so a common one gets a range of its own."""
+    reached = np.cumsum(weights, out=weights)
+    least = min(3 / n, 0.5)
+    marks = reached[-1] * cut_shares(min(max(n // 6, 2), _MAX_RANGES)).clip(least, 1 - least)
+    held = ordered[np.searchsorted(reached, marks)]
+    left, right = np.searchsorted(ordered, held), np.searchsorted(ordered, held, "right")
+    middles = (reached[left - 1] * (left > 0) + reached[right - 1]) / 2
+    starts = np.union1d(0, np.where(middles <= marks, right, left))
+    return starts[starts < len(ordered)]
 
 
 def _crossed_levels(sample: Sample, columns: Sequence[str]) -> tuple[Ints, list[str]] | None:
@@ -186,24 +217,19 @@ def _design_effects(
 def _moments(problem: Problem, influence: Floats, columns: Sequence[str]) -> Summary | None:
     """Matrices are stored as their upper triangles. None if there are no moments, or too many."""
     sample = problem.sample
-    names: list[tuple[str, str | None]] = []
-    parts, means = [], []
-    for column in dict.fromkeys(columns):
-        levels, rows = covariate_rows(sample, column)
-        if levels and levels != [RARE]:
-            names += [(column, level) for level in levels]
-            means.append(observed_mean(rows, sample.base))
-            varies = np.fmax.reduce(rows, 1) > np.fmin.reduce(rows, 1)
-            parts.append(np.where(np.isnan(rows) | ~varies[:, None], 0, rows - means[-1][:, None]))
-        if len(names) > MAX_MOMENTS:
-            return None
-    if not names:
+    found = {name: each for name in columns if (each := read_covariate(sample, name))}
+    names = [(name, level) for name, each in found.items() for level in each.levels]
+    if not 0 < len(names) <= MAX_MOMENTS:
         return None
-    evidence = measure_dependence(np.vstack(parts), influence, sample)
+
+    def block(rows: slice) -> Floats:
+        return np.vstack([each.centred(rows) for each in found.values()])
+
+    evidence = measure_dependence(block, len(names), influence, sample)
     upper = np.triu_indices(len(names))
     return {
         "names": [list(name) for name in names],
-        "means": np.concatenate(means).tolist(),
+        "means": [mean for each in found.values() for mean in each.means.tolist()],
         "spread": evidence.spread[upper].tolist(),
         "pull": evidence.pull.tolist(),
         "noise": evidence.noise[upper].tolist(),

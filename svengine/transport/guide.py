@@ -6,15 +6,16 @@ r / (1 + r) of its size, and entropy balancing with a slack of 1 / r does just t
 estimates r, which it calls the odds. docs/transfer.md gives the rule in words.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import chdtrc, chdtri
 
-from svengine.arrays import Bools, Floats, Ints, sums_by
+from svengine.arrays import Bools, Floats, Ints, blocks
 from svengine.sample import Sample
-from svengine.transport.balancing import covariance, inverse_root
+from svengine.transport.balancing import inverse_root
 
 _LEVEL = 0.05
 _SQUARE_LEVEL = 0.001  # nobody asked for squares, so they need clearer evidence
@@ -78,30 +79,45 @@ class Guide:
 
 
 def measure_dependence(
-    matrix: Floats, influence: Floats, sample: Sample, within: Ints | None = None
+    moments: Callable[[slice], Floats], count: int, influence: Floats, sample: Sample
 ) -> Dependence:
-    """The noise is taken around zero, as in a score test, so that a few rows cannot pass.
+    """`moments` gives `count` centred moments on a block of rows, so that they need not be stored.
 
-    With `within`, each moment's variable, products between variables are skipped. That is much
-    quicker, and enough for p-values.
+    The noise is taken around zero, as in a score test, so that a few rows cannot pass.
     """
+    spread, noise = np.zeros((2, count, count))
+    pull = np.zeros(count)
+    by_cluster = np.zeros((count, 0 if sample.clusters is None else sample.independent_units))
+    for rows in blocks(sample.size, count):
+        block, base = moments(rows), sample.base[rows]
+        scores = base * influence[rows]
+        spread += np.dot(block * base, block.T)
+        pull += np.dot(block, scores)
+        if sample.clusters is None:
+            scaled = block * (
+                scores if sample.counts is None else scores / np.sqrt(sample.counts[rows])
+            )
+            noise += np.dot(scaled, scaled.T)
+        else:
+            for totals, values in zip(by_cluster, block * scores, strict=True):
+                np.add.at(totals, sample.clusters[rows], values)
+    return Dependence(spread, pull, noise + by_cluster @ by_cluster.T, sample.n)
 
-    def products(weights: Floats) -> Floats:
-        if within is None or not len(within):
-            return covariance(matrix, weights, np.zeros(len(matrix)))
-        parts = np.split(matrix, np.flatnonzero(np.diff(within)) + 1)
-        return block_diag(*(np.dot(rows * weights, rows.T) for rows in parts))
 
-    scores = sample.base * influence
-    if sample.clusters is None:
-        squares = scores**2 if sample.counts is None else scores**2 / sample.counts
-        noise = products(squares)
-    else:
-        totals = np.zeros((len(matrix), sample.independent_units))
-        for total, row in zip(totals, matrix, strict=True):
-            total[:] = sums_by(sample.clusters, row * scores)
-        noise = totals @ totals.T
-    return Dependence(products(sample.base), matrix @ scores, noise, sample.n)
+def dependence_of(matrix: Floats, influence: Floats, sample: Sample) -> Dependence:
+    return measure_dependence(lambda rows: matrix[:, rows], len(matrix), influence, sample)
+
+
+def dependence_apart(matrix: Floats, owners: Ints, influence: Floats, sample: Sample) -> Dependence:
+    """Without the products between variables, which is much quicker and enough for p-values."""
+    parts = np.split(matrix, np.flatnonzero(np.diff(owners)) + 1)
+    each = [dependence_of(part, influence, sample) for part in parts]
+    return Dependence(
+        block_diag(*(one.spread for one in each)),
+        np.concatenate([one.pull for one in each]),
+        block_diag(*(one.noise for one in each)),
+        sample.n,
+    )
 
 
 def guide(

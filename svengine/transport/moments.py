@@ -23,7 +23,7 @@ from svengine.transport.candidates import (
 )
 from svengine.transport.diagnostics import Diagnostics
 from svengine.transport.features import Features, standardise
-from svengine.transport.guide import Dependence, Guide, guide, measure_dependence
+from svengine.transport.guide import Dependence, Guide, dependence_apart, dependence_of, guide
 from svengine.transport.matching import Matching, match_exactly, match_guided
 from svengine.transport.results import Transfer
 from svengine.transport.uncertainty import FEW_ROWS, squared_bias, uncertainty
@@ -166,8 +166,10 @@ def _match(
 def _advise(
     features: Features, influence: Floats, sample: Sample, p_values_only: bool = False
 ) -> tuple[Dependence, Guide]:
-    within = features.owners if p_values_only else None
-    evidence = measure_dependence(features.matrix, influence, sample, within)
+    if p_values_only:
+        evidence = dependence_apart(features.matrix, features.owners, influence, sample)
+    else:
+        evidence = dependence_of(features.matrix, influence, sample)
     return evidence, guide(
         evidence, features.owners, features.spare, features.supported, features.gaps
     )
