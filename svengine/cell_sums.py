@@ -62,7 +62,7 @@ class Scores:
 
 class CellSums:
     def __init__(self, rows: Scores, cells: Cells) -> None:
-        sample, codes, size = rows.sample, cells.codes, len(cells.shares)
+        sample, codes, size = rows.sample, cells.codes.astype(np.intp), len(cells.shares)
         information = np.abs(sums_by(codes, rows.mass, size))
         self.informed = information > 1e-9 * cells.shares
         self.information = information * self.informed

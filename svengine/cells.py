@@ -1,7 +1,7 @@
 """Cut a direction into cells. A directional shift changes their shares and nothing else."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -89,7 +89,8 @@ def cut(sample: Sample, name: str, columns: list[pd.Series], bins: Bins) -> Cell
         cell_of_cluster[sample.clusters] = whole.codes
         clusters = np.bincount(cell_of_cluster)
     return Cells(
-        **vars(whole),
+        # Narrow codes take an eighth of the memory, and sort in linear time.
+        **vars(replace(whole, codes=whole.codes.astype(np.min_scalar_type(len(whole.labels))))),
         name=name,
         shares=sums_by(whole.codes, sample.base),
         counts=sums_by(whole.codes, counts),

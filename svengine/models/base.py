@@ -77,6 +77,12 @@ class Model(ABC):
         """The same model on a few rows, for cheap screening; None if it has no such form."""
         return None
 
+    def extend(self, part: "Model", rows: Ints, weights: Floats) -> Floats:
+        """Every row's influence under the fit that `part`, from `on_rows`, has with `weights`."""
+        spread = 1e-3 * self.base  # a trace on the other rows keeps every coefficient identified
+        spread[rows] += weights
+        return self.evaluate(spread[None] / spread.sum()).influence[0]
+
     def at_threshold(self, threshold: float) -> "tuple[Model, float]":
         """A smooth model and a value that it takes just when this one reaches `threshold`."""
         return self, threshold

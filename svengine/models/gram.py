@@ -4,7 +4,9 @@ Least squares, instrumental variables, ratios and correlations are all of this k
 rule from Gram matrices to estimates; summing over rows or over cells is shared.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -13,6 +15,7 @@ from svengine.arrays import Floats, Ints, blocks, sums_by
 from svengine.models.base import MAX_INFLATION, Evaluation, Fit, Model
 
 _MAX_PRODUCTS = 2_000_000  # values kept to turn many Gram matrices into one matrix product
+_ROWS_PER_CELL = 400
 _RIDGE = 1e-14  # lets a nuisance column lose all its weight; columns have unit length
 
 
@@ -63,12 +66,12 @@ class Table:
                 total += (solved.left[:, pair] @ part) * (solved.right[:, pair] @ part)
         return influence
 
-    def cell_grams(self, codes: Ints, cells: int) -> Floats:
-        """(cells, q, q): the Gram matrix within each cell, under the base weights there."""
-        if id(codes) not in self._cell_grams:
-            # Holding `codes` keeps its id from being reused.
-            self._cell_grams[id(codes)] = codes, self._sum_over_cells(codes, cells)
-        return self._cell_grams[id(codes)][1]
+    def cell_grams(self, directions: Sequence[Ints]) -> list[Floats]:
+        """For each direction, (cells, q, q): the Gram matrix within each of its cells."""
+        new = [codes for codes in directions if id(codes) not in self._cell_grams]
+        for codes, grams in zip(new, self._sum_over_cells(new), strict=True):
+            self._cell_grams[id(codes)] = codes, grams  # holding `codes` keeps its id its own
+        return [self._cell_grams[id(codes)][1] for codes in directions]
 
     @cached_property
     def base_gram(self) -> Floats:
@@ -86,21 +89,25 @@ class Table:
         unpack[first, second] = unpack[second, first] = np.arange(len(first))
         return self.values[first] * self.values[second], unpack
 
-    @cached_property
-    def _weighted_rows(self) -> Floats:
-        return np.multiply(self.values.T, np.sqrt(self.base)[:, None], order="C")
-
-    def _sum_over_cells(self, codes: Ints, cells: int) -> Floats:
-        # Narrow codes are sorted by radix, in linear time.
-        order = np.argsort(codes.astype(np.min_scalar_type(cells)), kind="stable")
-        width = len(self.values)
-        grams = np.zeros((cells, width, width))
-        ends = np.cumsum(np.bincount(codes, minlength=cells))
-        for gram, members in zip(grams, np.split(order, ends[:-1]), strict=True):
-            for block in blocks(len(members), width):
-                part = self._weighted_rows.take(members[block], axis=0)
-                gram += part.T @ part
-        return grams / sums_by(codes, self.base, cells)[:, None, None]
+    def _sum_over_cells(self, directions: list[Ints]) -> list[Floats]:
+        if not directions:
+            return []
+        width, rows = self.values.shape
+        shares = [sums_by(codes, self.base) for codes in directions]
+        totals = [np.zeros((len(each), width, width)) for each in shares]
+        # A block is sorted into cells while it is in the cache, and gives each cell a fair piece.
+        step = _ROWS_PER_CELL * max(map(len, shares))
+        for block in (slice(start, start + step) for start in range(0, rows, step)):
+            weighted = np.multiply(
+                self.values[:, block].T, np.sqrt(self.base[block, None]), order="C"
+            )
+            for codes, grams in zip(directions, totals, strict=True):
+                by_cell = weighted.take(np.argsort(codes[block], kind="stable"), axis=0)
+                ends = np.cumsum(np.bincount(codes[block], minlength=len(grams))).tolist()
+                for gram, (start, end) in zip(grams, pairwise([0, *ends]), strict=True):
+                    part = by_cell[start:end]
+                    gram += part.T @ part
+        return [grams / each[:, None, None] for grams, each in zip(totals, shares, strict=True)]
 
 
 class GramModel(Model):
@@ -136,7 +143,17 @@ class GramModel(Model):
         return self.table.remoteness
 
     def on_rows(self, rows: Ints, base: Floats) -> Model:
-        return GramModel(Table(self.table.values[:, rows], base), self.rule)
+        values = self.table.values[:, rows]
+        grams = self.table.base_gram[0], (values * base) @ values.T
+        if (values[0] == values[0, 0]).all() and min(np.linalg.eigvalsh(grams)[:, 0]) > 0.05:
+            # Bending the rows to the whole's second moments removes most of their sampling error.
+            whole, own = np.linalg.cholesky(grams)
+            values = whole @ np.linalg.solve(own, values)
+        return GramModel(Table(values, base), self.rule)
+
+    def extend(self, part: Model, rows: Ints, weights: Floats) -> Floats:
+        assert isinstance(part, GramModel)
+        return self.table.influence(self.rule(part.table.gram(weights[None])))[0]
 
 
 def solve_each(matrices: Floats, right_sides: Floats) -> Floats:

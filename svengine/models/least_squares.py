@@ -93,5 +93,8 @@ class AbsorbedModel(Model):
     def on_rows(self, rows: Ints, base: Floats) -> Model:
         return self.frozen.on_rows(rows, base)  # a few rows cannot estimate the group means
 
+    def extend(self, part: Model, rows: Ints, weights: Floats) -> Floats:
+        return self.frozen.extend(part, rows, weights)
+
     def approximation(self) -> Model:
         return self.frozen

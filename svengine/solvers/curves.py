@@ -52,11 +52,12 @@ class _Track:
         radii, known = np.sqrt(self.budgets), sorted(self.knots)
         nodes = [0.0, *radii[known].tolist()]
         smooth = not self.forks and len(known) == _KNOTS
-        solutions = np.array([self.knots[knot] for knot in known if smooth])
         for index, radius in enumerate(radii.tolist()):
             if smooth and index not in known:
-                shares = np.array(_interpolation(nodes, radius)[1:])
-                yield index, shares @ solutions
+                start = np.zeros_like(self.knots[known[0]])
+                for share, knot in zip(_interpolation(nodes, radius)[1:], known, strict=True):
+                    start += share * self.knots[knot]
+                yield index, start
             elif not smooth:
                 # The best branch may change between two knots, so try that of each.
                 before, after = [k for k in known if k < index], [k for k in known if k > index]

@@ -88,9 +88,8 @@ class GramCells(ExpandedCells):
         super().__init__(model, codes)
         self.columns = len(model.features)
         self.grams = np.zeros((*self.base.shape, self.columns**2))
-        for grams, each, shares in zip(self.grams, codes, self.base, strict=True):
-            cells = int(np.count_nonzero(shares))
-            grams[:cells] = model.table.cell_grams(each, cells).reshape(cells, -1)
+        for padded, grams in zip(self.grams, model.table.cell_grams(codes), strict=True):
+            padded[: len(grams)] = grams.reshape(len(grams), -1)
         self.width = self.base.shape[1] + self.columns**2
 
     def evaluate(self, weights: Floats, group: Ints, state: Floats | None) -> Evaluation:

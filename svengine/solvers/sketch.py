@@ -27,12 +27,10 @@ class Sketch:
             return log_ratios
         starts = np.empty((len(log_ratios), len(self.whole.base)))
         for start, log_ratio, slope in zip(starts, log_ratios, slopes, strict=True):
-            # A trace of weight on the other rows keeps every coefficient identified.
-            weights = 1e-3 * self.whole.base
-            weights[self.rows] += self.model.base * np.exp(log_ratio)
+            weights = self.model.base * np.exp(log_ratio)
             with np.errstate(all="ignore"):
-                influence = self.whole.evaluate(weights[None] / weights.sum()).influence[0]
-            np.clip(np.nan_to_num(slope * influence), -30.0, log_ratio.max(), out=start)
+                influence = self.whole.extend(self.model, self.rows, weights)
+            np.fmax(np.minimum(slope * influence, log_ratio.max()), -30.0, out=start)
             start[self.rows] = log_ratio
         return np.vstack([starts, *self._toggled(starts[0])])
 
