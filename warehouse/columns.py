@@ -1,12 +1,12 @@
 """One column of a study in memory: its levels, its digests and its form in a data frame.
 
 A column is an Arrow array of one of four types: int64, float64, timestamp, or text that is coded
-against a sorted dictionary.
+against a dictionary of its levels, in order.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,14 +16,45 @@ import pyarrow.compute as pc
 _EXACT_IN_FLOAT = 2**53
 
 
-def packed(chunks: pa.ChunkedArray) -> pa.Array:
-    """Join a column's batches, in which text is already coded."""
+class LevelOrder(NamedTuple):
+    """The order in which a file lists a category's levels. The first is the baseline."""
+
+    levels: list[str]
+    is_scale: bool  # whether they also run from low to high, as in an ordered pandas category
+
+
+def merged_levels(listings: Iterable[Sequence[Any]]) -> list[Any]:
+    """All the levels, in an order that keeps each listing's own where they agree."""
+    distinct = {tuple(each) for each in listings}
+    chosen = {each for each in distinct if list(each) != sorted(each)}
+    if not chosen:
+        return sorted({level for each in distinct for level in each})
+    merged: list[Any] = []
+    # A sorted listing may be so only by default, so it yields to an order that someone chose.
+    for listing in sorted(distinct, key=lambda each: (each not in chosen, -len(each), each)):
+        known = set(merged)
+        before: dict[Any, list[Any]] = {}
+        new: list[Any] = []
+        for level in listing:
+            if level in known:
+                before[level], new = new, []
+            else:
+                new.append(level)
+        merged = [each for level in merged for each in (*before.get(level, ()), level)] + new
+    return merged
+
+
+def packed(chunks: pa.ChunkedArray, stored: LevelOrder | None) -> pa.Array:
+    """Join a column's batches, in which text is already coded. Levels sort unless `stored`."""
     array = chunks.combine_chunks()
     if not is_text(array):
         return array
-    order = pc.sort_indices(array.dictionary)
+    levels, is_scale = stored or ([], False)
+    place = pc.index_in(array.dictionary, pa.array(levels, array.dictionary.type))
+    keys = pa.table({"place": place, "level": array.dictionary})
+    order = pc.sort_indices(keys, [("place", "ascending"), ("level", "ascending")])
     codes = pc.sort_indices(order).cast(pa.int32()).take(array.indices)
-    return pa.DictionaryArray.from_arrays(codes, array.dictionary.take(order))
+    return pa.DictionaryArray.from_arrays(codes, array.dictionary.take(order), ordered=is_scale)
 
 
 def is_text(array: pa.Array) -> bool:
@@ -31,7 +62,7 @@ def is_text(array: pa.Array) -> bool:
 
 
 def levels_of(array: pa.Array) -> list[Any]:
-    """The sorted distinct values. A whole number is an int, so 3 and 3.0 name the same level."""
+    """The distinct values, in order. A whole number is an int, so 3 and 3.0 name the same level."""
     if is_text(array):
         return array.dictionary.to_pylist()
     values = pc.unique(array).drop_null().to_pylist()
@@ -54,7 +85,7 @@ def for_pandas(array: pa.Array, levels: Sequence[Any] | None = None) -> Any:
         compact = np.full(len(indices), -1, np.int32)
         compact[indices >= 0] = codes
         own = array.dictionary.take(present).to_pylist()
-        values = pd.Categorical.from_codes(compact, own, validate=False)
+        values = pd.Categorical.from_codes(compact, own, array.type.ordered, validate=False)
         return values.set_categories(_covering(levels, own)) if _suits(levels, str) else values
     if _suits(levels, int | float) and not pa.types.is_timestamp(array.type):
         covering = _covering(levels, levels_of(array))
@@ -67,10 +98,8 @@ def for_pandas(array: pa.Array, levels: Sequence[Any] | None = None) -> Any:
 def digests_of(array: pa.Array, groups: Sequence[np.ndarray | slice]) -> list[bytes]:
     """A digest of the values in each group of rows, which no other row can affect."""
     if is_text(array):
-        words = b"".join(sha256(word.encode()).digest()[:8] for word in levels_of(array))
-        values = np.frombuffer(words + bytes(8), np.uint64)[_indices(array)]
-        kind = b"text"
-    elif pa.types.is_timestamp(array.type) or _has_long_integers(array):
+        return _text_digests(array, groups)
+    if pa.types.is_timestamp(array.type) or _has_long_integers(array):
         values = array.cast(pa.int64()).fill_null(np.iinfo(np.int64).min).to_numpy()
         kind = str(array.type).encode()
     else:
@@ -79,6 +108,18 @@ def digests_of(array: pa.Array, groups: Sequence[np.ndarray | slice]) -> list[by
         values[np.isnan(values)] = np.nan  # NaN has many bit patterns
         kind = b"number"
     return [kind + sha256(values[rows].data).digest() for rows in groups]
+
+
+def _text_digests(array: pa.DictionaryArray, groups: Sequence[np.ndarray | slice]) -> list[bytes]:
+    words = b"".join(sha256(word.encode()).digest()[:8] for word in levels_of(array))
+    hashes, indices = np.frombuffer(words + bytes(8), np.uint64), _indices(array)
+    kind = b"scale" if array.type.ordered else b"text"
+    digests = []
+    for rows in groups:
+        digest = sha256(hashes[indices[rows]].data)
+        digest.update(hashes[np.sort(pd.unique(indices[rows]))].data)  # the order of their levels
+        digests.append(kind + digest.digest())
+    return digests
 
 
 def _indices(array: pa.DictionaryArray) -> np.ndarray:

@@ -1,12 +1,12 @@
 """Pulling an open source's columns into memory, in the few types that the statistics need."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from warehouse.columns import is_text, packed
+from warehouse.columns import LevelOrder, is_text, packed
 from warehouse.errors import SourceError
 from warehouse.memory import require_room, room_for_columns
 from warehouse.readers.native import read_small_parquet
@@ -30,15 +30,16 @@ def fetch(source: Source, wanted: Collection[str], max_bytes: int | None) -> Fet
     """Those of the wanted columns that the source has."""
     room = room_for_columns() if max_bytes is None else max_bytes
     if small := read_small_parquet(source, wanted, room):
-        table, kinds = small
-        return _collect(source, table.to_batches(), table.column_names, kinds, {}, room)
+        table, kinds, stored = small
+        return _collect(source, table.to_batches(), table.column_names, kinds, stored, {}, room)
     with open_source(source, wanted) as opened:
         kinds = {name: column.kind for name, column in opened.columns.items()}
         names = [name for name in wanted if name in kinds]
         _refuse_early(opened, len(names), room)
         sql = opened.select([_converted(opened.columns[name]) for name in names] or ["true"])
         batches = opened.connection.sql(sql).to_arrow_reader(_BATCH_ROWS)
-        return _collect(source, batches, names, kinds, opened.problems, room)
+        orders = {name: opened.columns[name].order for name in names}
+        return _collect(source, batches, names, kinds, orders, opened.problems, room)
 
 
 def _refuse_early(opened: OpenSource, width: int, room: int) -> None:
@@ -58,6 +59,7 @@ def _collect(
     batches: Iterable[pa.RecordBatch],
     names: list[str],
     kinds: dict[str, Kind],
+    orders: Mapping[str, LevelOrder | None],
     known_problems: dict[str, str],
     room: int,
 ) -> Fetched:
@@ -78,7 +80,7 @@ def _collect(
         raise SourceError(f"{source.path}: {reason}")
     arrays = {}
     for name in names:
-        arrays[name] = packed(pa.chunked_array(chunks.pop(name)))
+        arrays[name] = packed(pa.chunked_array(chunks.pop(name)), orders.get(name))
         if size > _BATCH_ROWS:
             pa.default_memory_pool().release_unused()
     problems = {

@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import cast
 
 import duckdb
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
 from svengine.errors import ColumnError, TooLargeError, did_you_mean
+from warehouse.columns import LevelOrder
 from warehouse.errors import SourceError, TransientReadError
 from warehouse.readers.loaded import scan_loaded
 from warehouse.readers.native import scan_duckdb, scan_parquet
@@ -36,6 +38,13 @@ _ROW = "svengine row number"
 class Column:
     sql: str
     type: DuckDBPyType
+    stored_order: LevelOrder | None = None
+
+    @property
+    def order(self) -> LevelOrder | None:
+        if self.type.id == "enum":
+            return LevelOrder(cast(list[str], dict(self.type.children)["values"]), is_scale=True)
+        return self.stored_order
 
     @property
     def kind(self) -> Kind:
@@ -130,15 +139,14 @@ def _may_pass(error: Exception, files: Files | None) -> bool:
 def _scan(
     connection: Connection, source: Source, files: Files, used: Collection[str] | None
 ) -> Scan:
-    if files.format == "parquet":
-        return scan_parquet(source, files)
-    if files.format == "DuckDB":
-        return scan_duckdb(connection, source, files)
-
     def is_used(column: str) -> bool:
         name = source.rename.get(column, column)
         return used is None or name in used or _mentions(_all_sql(source), name)
 
+    if files.format == "parquet":
+        return scan_parquet(source, files, is_used)
+    if files.format == "DuckDB":
+        return scan_duckdb(connection, source, files)
     return scan_loaded(connection, source, files, is_used)
 
 
@@ -158,7 +166,7 @@ def _renamed(connection: Connection, source: Source, scan: Scan) -> OpenSource:
     for position, (name, type) in enumerate(zip(names, relation.types, strict=True), start=1):
         # SQL ignores case, so it must know neither `t` nor `T` where a file has both.
         alias = name if name and spellings[name.lower()] == 1 else f"{name} (rename me, {position})"
-        columns[name] = Column(identifier(alias), type)
+        columns[name] = Column(identifier(alias), type, scan.orders.get(in_file[position - 1]))
         value = _nan_as_null(f"#{position}", type, _mentions(_all_sql(source), name))
         selected.append(f"{value} AS {identifier(alias)}")
 

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from warehouse.columns import codes_of, digests_of, for_pandas, is_text, levels_of
+from warehouse.columns import codes_of, digests_of, for_pandas, is_text, levels_of, merged_levels
 from warehouse.errors import SourceError
 from warehouse.fetch import fetch
 from warehouse.source import Kind, Source, natural_order
@@ -158,18 +158,18 @@ def load_study(source: Source, columns: Iterable[str], max_bytes: int | None = N
 
 
 def gather_levels(each_study: Iterable[Levels]) -> dict[str, list[Any]]:
-    """Each column's sorted levels over all studies.
+    """Each column's levels over all studies.
 
     Coding every study against these keeps a baseline from moving, which would flip an effect.
     A column that is text in some studies and numbers in others gets the levels of its text.
     """
-    merged: dict[str, set[Any]] = {}
+    listings: dict[str, list[Sequence[Any]]] = {}
     for levels in each_study:
         for name, values in levels.items():
-            merged.setdefault(name, set()).update(values)
+            listings.setdefault(name, []).append(values)
     return {
-        name: sorted([value for value in values if isinstance(value, str)] or values)
-        for name, values in merged.items()
+        name: merged_levels([each for each in found if each and isinstance(each[0], str)] or found)
+        for name, found in listings.items()
     }
 
 

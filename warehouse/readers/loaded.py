@@ -8,20 +8,14 @@ import pyarrow as pa
 from warehouse.memory import require_room, room_for_columns
 from warehouse.readers.delimited import read_delimited
 from warehouse.readers.excel import read_excel
-from warehouse.readers.scan import Loaded, Scan, mixed_types
+from warehouse.readers.scan import Loaded, Scan, merged_orders, mixed_types
 from warehouse.readers.statistical import read_spss, read_stata
 from warehouse.source import Files, Source
 from warehouse.sql import Connection
 
 _READERS = {"CSV": read_delimited, "Excel": read_excel, "Stata": read_stata, "SPSS": read_spss}
-_UNPACKED = {
-    ".gz": 3,
-    ".zsav": 3,
-    ".xlsx": 10,
-    ".xlsm": 10,
-    ".xlsb": 10,
-    ".ods": 10,
-}  # times larger
+# How many times larger a file is once unpacked.
+_UNPACKED = {".gz": 3, ".zsav": 3, ".xlsx": 10, ".xlsm": 10, ".xlsb": 10, ".ods": 10}
 
 
 def scan_loaded(
@@ -39,7 +33,8 @@ def scan_loaded(
     names = list(dict.fromkeys(name for each in loaded.values() for name in each.columns))
     columns = [_stacked(name, loaded, problems) for name in names]
     connection.register("loaded", pa.table(columns, names=[f"c{i}" for i in range(len(names))]))
-    return Scan("loaded", names, problems)
+    orders = merged_orders([each.orders for each in loaded.values()])
+    return Scan("loaded", names, problems, orders=orders)
 
 
 def _stacked(name: str, loaded: dict[Path, Loaded], problems: dict[str, str]) -> pa.ChunkedArray:

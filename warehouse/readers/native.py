@@ -1,7 +1,7 @@
 """Parquet and DuckDB files, which DuckDB scans in place, reading only the columns it needs."""
 
 import glob
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import duckdb
@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from svengine.errors import did_you_mean
+from warehouse.columns import LevelOrder
 from warehouse.errors import SourceError
-from warehouse.readers.scan import Scan, mixed_types
+from warehouse.readers.scan import Scan, merged_orders, mixed_types
 from warehouse.source import FORMATS, Files, Kind, Source
 from warehouse.sql import Connection, attach, identifier, literal
 
@@ -27,10 +28,15 @@ _TABLES = """
 """
 
 
-def scan_parquet(source: Source, files: Files) -> Scan:
+def scan_parquet(source: Source, files: Files, is_used: Callable[[str], bool]) -> Scan:
     paths = ", ".join(literal(glob.escape(str(path))) for path in files.paths)
     hive = any("=" in str(path.parent.relative_to(files.root)) for path in files.paths)
-    schemas = {pyarrow.parquet.read_schema(path).remove_metadata(): path for path in files.paths}
+    schemas, orders = {}, []
+    for path in files.paths:
+        with pa.OSFile(str(path)) as stream:
+            file = pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 16)
+            schemas[file.schema_arrow.remove_metadata()] = path
+            orders.append(_stored_orders(file, is_used))
     names = next(iter(schemas)).names
     for key in (part.split("=")[0] for part in files.root.parts if hive and "=" in part):
         if key in names:  # DuckDB would put the folder's value in every row
@@ -43,7 +49,33 @@ def scan_parquet(source: Source, files: Files) -> Scan:
         "union_by_name = true",  # or later files are cast to the first's types, and 1.6 becomes 2
         "can_have_nan = true",  # or tests for NaN are optimised away
     ]
-    return Scan(f"read_parquet([{paths}], {', '.join(options)})", names, _clashes(source, schemas))
+    sql = f"read_parquet([{paths}], {', '.join(options)})"
+    return Scan(sql, names, _clashes(source, schemas), orders=merged_orders(orders))
+
+
+def _stored_orders(
+    file: pyarrow.parquet.ParquetFile, is_used: Callable[[str], bool]
+) -> dict[str, LevelOrder]:
+    """The orders of pandas categories and R factors. Other writers list levels as they come."""
+    schema = file.schema_arrow
+    is_chosen = not {b"pandas", b"r"}.isdisjoint(schema.metadata or ())
+    scales = {
+        each.name: each.type.ordered
+        for each in schema
+        if pa.types.is_dictionary(each.type)
+        and _plain_type(each.type) == pa.string()
+        and (is_chosen or each.type.ordered)
+        and is_used(each.name)
+    }
+    first_row = (
+        next(file.iter_batches(1, columns=scales, use_threads=False), None) if scales else None
+    )
+    if first_row is None:
+        return {}
+    return {
+        name: LevelOrder(first_row[name].dictionary.to_pylist(), is_scale)
+        for name, is_scale in scales.items()
+    }
 
 
 def _clashes(source: Source, schemas: dict[pa.Schema, Path]) -> dict[str, str]:
@@ -68,8 +100,8 @@ def _plain_type(type: pa.DataType) -> pa.DataType | None:
 
 def read_small_parquet(
     source: Source, wanted: Collection[str], room: int
-) -> tuple[pa.Table, dict[str, Kind]] | None:
-    """The wanted columns and all columns' kinds, if the source is a small file needing no SQL.
+) -> tuple[pa.Table, dict[str, Kind], dict[str, LevelOrder]] | None:
+    """The wanted columns, all columns' kinds and stored orders, of a small file needing no SQL.
 
     Planning a query takes many times longer than reading such a file, and an audit may have
     thousands of them. Anything else, errors included, is left to `scan_parquet`.
@@ -89,6 +121,7 @@ def read_small_parquet(
             if not (names and fits and is_plain) or (split_by and split_by not in types):
                 return None
             table = file.read(names, use_threads=False).select(names)
+            orders = _stored_orders(file, names.__contains__)
     except (OSError, pa.ArrowException):
         return None
     columns = [
@@ -96,7 +129,7 @@ def read_small_parquet(
         for name, column in zip(names, table.columns, strict=True)
     ]
     kinds: dict[str, Kind] = {n: "text" if t == pa.string() else "number" for n, t in types.items()}
-    return pa.table(columns, names=names), kinds
+    return pa.table(columns, names=names), kinds, orders
 
 
 def scan_duckdb(connection: Connection, source: Source, files: Files) -> Scan:

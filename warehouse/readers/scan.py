@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from warehouse.columns import LevelOrder, merged_levels
+
 
 @dataclass(frozen=True)
 class Scan:
@@ -16,6 +18,7 @@ class Scan:
     # Why a column cannot be used. Only what uses such a column fails.
     problems: dict[str, str] = field(default_factory=dict)
     computed: bool = False  # a query or a view, whose rows cannot be counted without running it
+    orders: dict[str, LevelOrder] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,15 @@ class Loaded:
     columns: dict[str, pa.Array]
     size: int
     problems: dict[str, str] = field(default_factory=dict)
+    orders: dict[str, LevelOrder] = field(default_factory=dict)
+
+
+def merged_orders(each_file: list[dict[str, LevelOrder]]) -> dict[str, LevelOrder]:
+    merged = {}
+    for name in {name for orders in each_file for name in orders}:
+        listings, scales = zip(*(each[name] for each in each_file if name in each), strict=True)
+        merged[name] = LevelOrder(merged_levels(listings), all(scales))
+    return merged
 
 
 def mixed_types(column: str, examples: dict[str, Path]) -> str:

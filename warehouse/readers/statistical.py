@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyreadstat
 
+from warehouse.columns import LevelOrder
 from warehouse.errors import SourceError
 from warehouse.readers.scan import Loaded
 from warehouse.source import Source
@@ -35,7 +36,14 @@ def _read(
     labels = about.variable_value_labels if source.labels else {}
     columns = {name: pa.nulls(len(frame)) for name in about.column_names}
     columns |= {name: _to_arrow(frame[name], labels.get(name)) for name in used}
-    return Loaded(columns, len(frame))
+    orders = {name: _in_code_order(labels[name]) for name in used if name in labels}
+    return Loaded(columns, len(frame), orders=orders)
+
+
+def _in_code_order(labels: dict[Any, str]) -> LevelOrder:
+    """Sorted as words, 0 "untreated" and 1 "treated" would change places, and flip an effect."""
+    codes = sorted(labels, key=lambda code: (isinstance(code, str), code))  # Stata also labels .a
+    return LevelOrder(list(dict.fromkeys(labels[code] for code in codes)), is_scale=False)
 
 
 def _to_arrow(values: pd.Series, labels: dict[Any, str] | None) -> pa.Array:
