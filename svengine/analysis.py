@@ -1,6 +1,6 @@
 """One estimand against one threshold: its s-values and its shift curves."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,7 +13,7 @@ from svengine.cell_sums import CellSums, Scores
 from svengine.cells import Cells
 from svengine.errors import ArgumentError
 from svengine.intervals import directional_interval, linear_kl, overall_interval
-from svengine.models.base import LinearModel
+from svengine.models.base import LinearModel, Model
 from svengine.movers import carrying_rows, describe_movers
 from svengine.noise import Evidence, p_beyond, weigh_cells
 from svengine.problem import Problem
@@ -21,7 +21,7 @@ from svengine.results import OVERALL, Columns, SValue
 from svengine.sample import Sample
 from svengine.solvers.curves import trace_cells, trace_rows
 from svengine.solvers.directional import reach_along
-from svengine.solvers.landscape import ExpandedCells, over_cells
+from svengine.solvers.landscape import ExpandedCells, direction_batches, over_cells
 from svengine.solvers.search import check_witness, reach
 from svengine.solvers.weights import effective_size, kl_divergence
 
@@ -76,20 +76,26 @@ class Analysis:
         return self._curve(budgets, trace_rows(self.problem.model, positive, witness))
 
     def directional_curves(self, budgets: Floats | None = None) -> list[Columns]:
-        shifted = [self._shifted.get(index) for index in range(len(self.directions))]
         grids = [
-            _default_budgets(shares, direction.cells.shares) if budgets is None else budgets
-            for shares, direction in zip(shifted, self.directions, strict=True)
+            _default_budgets(self._shifted.get(index), each.cells.shares)
+            if budgets is None
+            else budgets
+            for index, each in enumerate(self.directions)
         ]
-        traced = {}
-        if self._movable and all(grid.any() for grid in grids):
-            cells = self._landscape
-            if self.smooth is not self.problem:
-                cells = over_cells(self.problem.model, cells.codes)
-            positive = [np.unique(grids[index][grids[index] > 0]) for index in self._movable]
-            curves = trace_cells(cells, positive, self._padded_witnesses)
-            traced = dict(zip(self._movable, curves, strict=True))
+        traced: dict[int, Floats] = {}
+        if all(grid.any() for grid in grids):
+            for batch, cells in self._landscapes(self.problem.model):
+                positive = [np.unique(grids[index][grids[index] > 0]) for index in batch]
+                witnesses = [self._shifted.get(index) for index in batch]
+                traced.update(zip(batch, trace_cells(cells, positive, witnesses), strict=True))
         return [self._curve(grid, traced.get(index)) for index, grid in enumerate(grids)]
+
+    def _landscapes(self, model: Model) -> Iterator[tuple[list[int], ExpandedCells]]:
+        """The movable directions, as many at a time as memory allows."""
+        cells = [self.directions[index].cells for index in self._movable]
+        for batch in direction_batches(model, [len(each.shares) for each in cells]):
+            landscape = over_cells(model, [cells[position].codes for position in batch])
+            yield [self._movable[position] for position in batch], landscape
 
     @cached_property
     def _overall_witness(self) -> Floats | None:
@@ -124,22 +130,14 @@ class Analysis:
         ]
 
     @cached_property
-    def _landscape(self) -> ExpandedCells:
-        codes = [self.directions[index].cells.codes for index in self._movable]
-        return over_cells(self.smooth.model, codes)
-
-    @cached_property
-    def _padded_witnesses(self) -> list[Floats | None]:
-        return reach_along(self._landscape, self.target) if self._movable else []
-
-    @cached_property
     def _shifted(self) -> dict[int, Floats]:
         """The cell shares that reach the threshold, for each direction that has them."""
         if self.gap == 0:
             return {index: each.cells.shares for index, each in enumerate(self.directions)}
         return {
             index: shares[: len(self.directions[index].cells.shares)]
-            for index, shares in zip(self._movable, self._padded_witnesses, strict=True)
+            for batch, cells in self._landscapes(self.smooth.model)
+            for index, shares in zip(batch, reach_along(cells, self.target), strict=True)
             if shares is not None
         }
 

@@ -89,6 +89,8 @@ def parse_formula(text: str) -> Formula:
     try:
         if "`" in plain:
             raise SyntaxError("a backtick is left open, or stands inside quotes")
+        if re.search(r"[~+]\s*\.(?!\d)", plain):
+            raise SyntaxError("list the columns in place of '.'")
         parsed = formulaic.Formula(plain)
     except (FormulaicError, SyntaxError, ValueError) as error:
         cause = str(error).splitlines()[0]

@@ -138,6 +138,10 @@ class Audit(Displayed):
             self.results[OVERALL].ci_high,
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy sent to another process leaves the fitted model, and its rows, behind."""
+        return vars(self) | {"problem": None}
+
     def to_columns(self) -> dict[str, Columns]:
         """The four tables as plain columns. A table without rows has no columns."""
         results = self.results.values()

@@ -69,9 +69,12 @@ class Table:
     def cell_grams(self, directions: Sequence[Ints]) -> list[Floats]:
         """For each direction, (cells, q, q): the Gram matrix within each of its cells."""
         new = [codes for codes in directions if id(codes) not in self._cell_grams]
-        for codes, grams in zip(new, self._sum_over_cells(new), strict=True):
-            self._cell_grams[id(codes)] = codes, grams  # holding `codes` keeps its id its own
-        return [self._cell_grams[id(codes)][1] for codes in directions]
+        # Holding `codes` beside its sums keeps its id from being reused.
+        summed = zip(new, self._sum_over_cells(new), strict=True)
+        known = self._cell_grams | {id(codes): (codes, grams) for codes, grams in summed}
+        if sum(grams.size for _, grams in known.values()) <= room_for_cells(self.values):
+            self._cell_grams = known
+        return [known[id(codes)][1] for codes in directions]
 
     @cached_property
     def base_gram(self) -> Floats:
@@ -154,6 +157,11 @@ class GramModel(Model):
     def extend(self, part: Model, rows: Ints, weights: Floats) -> Floats:
         assert isinstance(part, GramModel)
         return self.table.influence(self.rule(part.table.gram(weights[None])))[0]
+
+
+def room_for_cells(values: Floats) -> int:
+    """How many values of cells' Gram matrices to hold at once, beside a table of these."""
+    return max(values.size // 2, 4_000_000)
 
 
 def solve_each(matrices: Floats, right_sides: Floats) -> Floats:

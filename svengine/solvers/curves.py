@@ -127,6 +127,7 @@ def _add_witness(landscape: Landscape, pair: list[_Track], witness: Floats | Non
     group = np.array([pair[0].group])
     base = landscape.base[group[0]]
     live = base > 0
+    witness = np.pad(witness, (0, len(base) - len(witness)))
     log_ratio = np.zeros(len(base))
     log_ratio[live] = np.log(np.maximum(witness[live] / base[live], np.exp(FLOOR)))
     kl = kl_divergence(witness[live], base[live])

@@ -13,9 +13,10 @@ import numpy as np
 
 from svengine.arrays import Floats, Ints, sums_by
 from svengine.models.base import Evaluation, Model
-from svengine.models.gram import GramModel
+from svengine.models.gram import GramModel, room_for_cells
 
 _BATCH_VALUES = 400_000  # per array; larger batches fall out of the cache and gain nothing
+_MAX_GRAM_VALUES = 100_000_000  # for one direction; beyond them, going through the rows is leaner
 
 
 class Landscape(ABC):
@@ -106,7 +107,22 @@ class GramCells(ExpandedCells):
 
 
 def over_cells(model: Model, codes: Sequence[Ints]) -> ExpandedCells:
-    return GramCells(model, codes) if isinstance(model, GramModel) else ExpandedCells(model, codes)
+    values = (max(int(each.max()) for each in codes) + 1) * len(model.features) ** 2
+    if isinstance(model, GramModel) and values <= _MAX_GRAM_VALUES:
+        return GramCells(model, codes)
+    return ExpandedCells(model, codes)
+
+
+def direction_batches(model: Model, cells: Sequence[int]) -> list[list[int]]:
+    """Positions of directions with so many cells, in batches whose Gram matrices fit in memory."""
+    width = len(model.features) ** 2
+    room = room_for_cells(model.features)
+    batches: list[list[int]] = []
+    for position in sorted(range(len(cells)), key=cells.__getitem__):
+        if not batches or (len(batches[-1]) + 1) * cells[position] * width > room:
+            batches.append([])
+        batches[-1].append(position)
+    return batches
 
 
 def _runs(group: Ints) -> Iterator[tuple[int, slice]]:

@@ -22,6 +22,7 @@ _MAX_ROUNDS = 24
 _ENOUGH_FINDS = 6  # of the best optimum, before the search trusts that it has seen the best
 # A better optimum at a KL below this would keep two thirds of the rows, and be hard to miss.
 _MILD_KL = 0.4
+_STRONG_KL = 1.3
 _MANY_ROWS = 300  # left in effect; among fewer, some subset fits the threshold by chance
 SAME_OPTIMUM = 2e-3  # rough values this close, relative to the best, are one optimum
 
@@ -122,6 +123,7 @@ class _Screening:
     def __post_init__(self) -> None:
         self.rows, self.starts = Rows(self.sketch.model), RowStarts(self.sketch.model, self.side)
         self.found = self._descend(self.starts.opening())
+        self.opened = len(self.found.value)
         # A sketch's own noise splits one optimum into several that are close.
         self.same = SAME_OPTIMUM if self.sketch.rows is None else 0.02
 
@@ -143,8 +145,10 @@ class _Screening:
             return 0
         if self.budget is not None:  # a curve's budgets also pass their optima to each other
             return 1
-        if finds >= 0.6 * len(values) and rows * np.exp(-kl) > _MANY_ROWS:
-            return 1 + int(kl > 1.3) * 8
+        # On many rows, if most opening starts ended at or near the best, one round confirms it.
+        agreed = np.mean(behind[: self.opened] <= 0.02) >= 0.6
+        if agreed and kl < _STRONG_KL and rows * np.exp(-kl) > _MANY_ROWS:
+            return 1
         return _MAX_ROUNDS if finds < _ENOUGH_FINDS else 1 + int(10 * kl**2)
 
     def finalists(self) -> Floats:

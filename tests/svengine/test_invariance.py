@@ -1,5 +1,7 @@
 """What must not change a result: units, offsets, row order and aggregation."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -87,3 +89,20 @@ def test_learners_see_aggregated_rows_as_repeated_ones():
     short = sv.audit(counted, estimand, directions, False, weights="count", weight_kind="frequency")
     assert (short.estimate, short.std_error) == approx((whole.estimate, whole.std_error), rel=0.01)
     assert short.verdict == whole.verdict
+
+
+def test_directions_solved_in_batches_equal_those_solved_together(monkeypatch):
+    df, estimand = simulated(), sv.OLS("y ~ x + z + g", "x")
+    together = sv.audit(df, estimand, ["e", "g", "z"])
+    monkeypatch.setattr("svengine.solvers.landscape.room_for_cells", lambda values: 0)
+    monkeypatch.setattr("svengine.solvers.landscape._MAX_GRAM_VALUES", 200)
+    apart = sv.audit(df, estimand, ["e", "g", "z"])
+    assert_same(together, apart, tolerance=1e-3)
+    pd.testing.assert_frame_equal(together.curves, apart.curves, atol=1e-3)
+
+
+def test_an_audit_can_be_sent_to_another_process():
+    audit = audited(simulated(), sv.GLM("yes ~ x"))
+    copy = pickle.loads(pickle.dumps(audit))
+    assert_same(audit, copy)
+    assert copy.results["overall"].weights.equals(audit.results["overall"].weights)
