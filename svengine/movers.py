@@ -33,7 +33,9 @@ def carrying_rows(problem: Problem, witness: Floats) -> tuple[int, bool]:
         return 0, False
     parts /= total
     if sample.counts is None:
-        rows = int(np.searchsorted(np.cumsum(np.sort(parts[parts > 0])[::-1]), 0.5)) + 1
+        parts.sort()
+        largest_first = parts[np.searchsorted(parts, 0.0) :][::-1]
+        rows = int(np.searchsorted(np.cumsum(largest_first), 0.5)) + 1
     else:
         order = np.argsort(-parts / sample.counts)[: np.count_nonzero(parts > 0)]
         reached, counted = (np.append(0, np.cumsum(each[order])) for each in (parts, sample.counts))

@@ -31,6 +31,7 @@ class OLS(Regression):
         require_spare_rows(sample, basis.rank + (groups.count if groups else 0))
         table = Table(basis.transform(matrix, spare_rows=1), base)
         coefficients, scale = fill_residual(table.values, outcome, base)
+        table.base_gram = np.eye(basis.rank + 1)[None]  # by construction, which saves a pass
 
         def bind_term(term: str) -> Model:
             contrast = basis.contrast(design.contrast(term), term)

@@ -149,9 +149,8 @@ def _descend(
         move = now.excess * -taken[:, None]
         move -= now.influence * (trust * stride / now.spread * goal.side)[:, None]
         move += now.log_ratio
-        ceiling = np.maximum(now.log_ratio, 0.0)
-        ceiling += _MAX_RISE
-        np.minimum(move, ceiling, out=move)
+        if not move.max() <= _MAX_RISE:
+            np.minimum(move, np.maximum(now.log_ratio, 0.0) + _MAX_RISE, out=move)
         trial = _visit(
             landscape, np.maximum(move, FLOOR, out=move), now.member, group, goal.side, now.state
         )

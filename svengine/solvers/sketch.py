@@ -53,10 +53,12 @@ def sketch(model: Model, size: int) -> Sketch:
     if len(base) <= _FEW_ROWS:
         return Sketch(model, model, None)
     remoteness, square = model.remoteness, influence**2
-    score = base * (1 + remoteness / (base @ remoteness) + square / (base @ square + 1e-300))
+    typical = base @ remoteness
+    score = base * (1 + remoteness / typical + square / (base @ square + 1e-300))
     chance = np.minimum(score * (size / score.sum()), 1.0)
     order = np.argsort(influence)
-    chance[order[:10]] = chance[order[-10:]] = chance[np.argpartition(remoteness, -20)[-20:]] = 1.0
+    remote = base * remoteness > max(0.005, 5 * typical / len(base))  # by their leverage
+    chance[order[:10]] = chance[order[-10:]] = chance[remote] = 1.0
     passed = np.cumsum(chance[order])
     rows = np.unique(order[np.searchsorted(passed, np.arange(0.5, passed[-1]))])
     weights = base[rows] / chance[rows]
