@@ -12,8 +12,8 @@ from svengine.meta.predictor import Collection, Moment, Predictor
 from svengine.meta.summary import read_covariate
 from svengine.sample import Sample
 from svengine.transport.candidates import read_target
-from svengine.transport.published import read_figures
-from svengine.transport.variables import label, unseen_levels
+from svengine.transport.published import place_shares, read_figures
+from svengine.transport.variables import unseen_levels
 
 _FAR = 3  # standard deviations past the most extreme study's mean
 
@@ -36,7 +36,7 @@ def predict_site(
     given: dict[Moment, float] = {}
     for name in dict.fromkeys(name for name, _ in collection.moments):
         if not isinstance(site, Sample):
-            given |= _published(name, site[name]) if name in site else {}
+            given |= _published(collection, predictor, name, site[name]) if name in site else {}
         elif name in site.frame.columns and (covariate := read_covariate(site, name)):
             moments = [(name, level) for level in covariate.levels]
             given |= zip(moments, covariate.means, strict=True)
@@ -51,12 +51,22 @@ def predict_site(
     return Prediction(method, float(estimate), float(estimate - margin), float(estimate + margin))
 
 
-def _published(name: str, figures: Any) -> dict[Moment, float]:
+def _published(
+    collection: Collection, predictor: Predictor, name: str, figures: Any
+) -> dict[Moment, float]:
     given = read_figures(name, figures)
     if "mean" in given:
         return {(name, None): given["mean"]}
-    total = sum(given.values())
-    return {(name, label(level)): share / total for level, share in given.items()}
+    ours = {
+        level: share
+        for (each, level), share in zip(collection.moments, predictor.centre, strict=True)
+        if each == name and level is not None
+    }
+    if not ours:
+        raise ArgumentError(f"{name!r} is a number in the studies, so give its mean.")
+    shares, _, unseen = place_shares(given, list(ours), np.array([*ours.values()]))
+    known = dict(zip(ours, shares * (1 - sum(unseen.values())), strict=True))
+    return {(name, level): share for level, share in (known | unseen).items()}
 
 
 def _require_support(

@@ -122,9 +122,9 @@ def meta_analysis(
 ) -> MetaAnalysis:
     """Pool one estimate per study. A study without a positive standard error is left out.
 
-    `studies` names them (default: the index of a Series, else the positions). `moderators` holds
-    study-level attributes for a meta-regression. `threshold` is the value that the between-study
-    s-value asks the mean effect to reach.
+    `studies` names them (default: the keys of a Series or mapping, else the positions).
+    `moderators` holds study-level attributes for a meta-regression. `threshold` is the value that
+    the between-study s-value asks the mean effect to reach.
     """
     return pool_studies(read_studies(estimates, std_errors, studies), moderators, threshold)
 
@@ -196,6 +196,10 @@ def _pool(estimates: np.ndarray, variances: np.ndarray, threshold: float) -> dic
 
 
 def read_studies(estimates: Any, std_errors: Any, studies: Iterable[Any] | None) -> Studies:
+    estimates, std_errors = (
+        pd.Series(dict(each), dtype=object) if isinstance(each, Mapping) else each
+        for each in (estimates, std_errors)
+    )
     index = estimates.index if isinstance(estimates, pd.Series) else None
     if index is not None and isinstance(std_errors, pd.Series):
         std_errors = _in_order(std_errors, index)
@@ -216,11 +220,15 @@ def read_studies(estimates: Any, std_errors: Any, studies: Iterable[Any] | None)
 
 
 def _in_order(std_errors: pd.Series, index: pd.Index) -> pd.Series:
-    """Two Series over the same studies pair up by name, as everywhere in pandas."""
-    same_studies = index.is_unique and len(index) == len(std_errors)
-    return (
-        std_errors.loc[index] if same_studies and index.isin(std_errors.index).all() else std_errors
-    )
+    """Two Series pair up by name, as everywhere in pandas, unless one is merely numbered."""
+    if not (index.is_unique and len(index) == len(std_errors)):
+        return std_errors
+    unpaired = index[~index.isin(std_errors.index)]
+    if unpaired.empty:
+        return std_errors.loc[index]
+    if any(each.equals(pd.RangeIndex(len(each))) for each in (index, std_errors.index)):
+        return std_errors
+    raise ArgumentError(f"Study {unpaired[0]} has an estimate, but is not among `std_errors`.")
 
 
 def _numbers(values: Any, name: str) -> np.ndarray:

@@ -110,10 +110,12 @@ class Bins:
 
 def gather_bins(by_study: Mapping[Any, Summary]) -> Bins | None:
     """None unless two studies have bins of the same kind."""
-    categorical = any("levels" in bins for bins in by_study.values())
-    if categorical:  # a file may hold as numbers what another holds as text
+    truth = any("truth_values" in bins for bins in by_study.values())
+    categorical = truth or any("levels" in bins for bins in by_study.values())
+    if categorical:  # a file may hold as numbers what another holds as text or truth values
+        spelling = {"0": "False", "1": "True", "false": "False", "true": "True"} if truth else {}
         by_study = {
-            study: {"levels": [label(value) for value in bins.get("low", ())]} | bins
+            study: bins | {"levels": [spelling.get(name, name) for name in _names(bins)]}
             for study, bins in by_study.items()
             if bins.get("low") == bins.get("high")
         }
@@ -141,3 +143,7 @@ def gather_bins(by_study: Mapping[Any, Summary]) -> Bins | None:
         low=low,
         high=high,
     )
+
+
+def _names(bins: Summary) -> list[str]:
+    return bins["levels"] if "levels" in bins else [label(value) for value in bins["low"]]

@@ -3,7 +3,8 @@
 A summary holds the estimate, its standard error and `n`, and also
 - "directions": for each, its p-value and its bins. A bin has a label or a range, its `share` of
   the weight, its `pull` (the sum of weight × influence, in standard errors) and that pull's
-  sampling variance, `noise`. A bin of missing values comes last.
+  sampling variance, `noise`. A bin of missing values comes last. False and True are the ranges 0
+  and 1, marked "truth_values".
 - "moments": the covariates' means, and how the influence function depends on them.
 """
 
@@ -118,6 +119,8 @@ def _bins(sample: Sample, columns: Sequence[str], influence: Floats) -> Summary 
     if len(columns) == 1 and is_quantity(sample.column(columns[0])):
         codes, low, high = _ranges(_finite(sample.column(columns[0])), sample)
         bins, count = {"low": low.tolist(), "high": high.tolist()}, len(low)
+        if sample.column(columns[0]).dtype.kind == "b":
+            bins["truth_values"] = True
     elif crossed := _crossed_levels(sample, columns):
         codes, levels = _common_levels(*crossed, sample, _MAX_LEVELS)
         bins, count = {"levels": levels}, len(levels)

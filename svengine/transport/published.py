@@ -1,12 +1,12 @@
 """A target known only by published means, standard deviations and shares."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from svengine.arrays import sums_by
+from svengine.arrays import Bools, Floats, sums_by
 from svengine.errors import ArgumentError
 from svengine.sample import Sample, is_quantity
 from svengine.transport.variables import (
@@ -20,6 +20,7 @@ from svengine.transport.variables import (
     mean_out_of_range,
     numbers_of,
     observed_mean,
+    positions,
     recode,
     unseen_levels,
 )
@@ -66,30 +67,37 @@ def from_figures(name: str, source: Sample, figures: Any, guided: bool) -> Varia
     )
 
 
-def _shares(name: str, source: Sample, given: Mapping[Any, float], guided: bool) -> Variable:
-    """Levels that are not listed share what is left, in the source's proportions."""
-    total = sum(given.values())
-    codes, names = levels_of(source.column(name))
-    position = {level.lower(): at for at, level in enumerate(names)}  # TOML writes true, not True
-    position |= {level: at for at, level in enumerate(names)}
-    shares, unseen = np.full(len(names), np.nan), {}
-    for key, share in given.items():
-        if label(key) in position:
-            shares[position[label(key)]] = share
-        elif share > 0:
-            unseen[label(key)] = share
-    unlisted = np.isnan(shares)
-    if not unlisted.any() and total < 1 - _ROUNDED:
-        unseen["(not listed)"] = 1 - total
-    ours = sums_by(codes + 1, source.base)[1:]
-    shares[unlisted] = max(1 - total, 0) * ours[unlisted] / ours[unlisted].sum()
+def place_shares(
+    given: Mapping[Any, float], names: Sequence[str], ours: Floats
+) -> tuple[Floats, Bools, dict[str, float]]:
+    """The target's shares of these levels, which ones it does not list, and its other levels.
+
+    Levels that are not listed share what is left, in proportion to `ours`.
+    """
+    at, values = positions(given, names), np.array([*given.values()], dtype=float)
+    shares = sums_by(at + 1, values, len(names) + 1)[1:]
+    unlisted, left = ~np.isin(np.arange(len(names)), at), 1 - values.sum()
+    unseen = {
+        label(level): share
+        for (level, share), found in zip(given.items(), at >= 0, strict=True)
+        if share > 0 and not found
+    }
+    if not unlisted.any() and left > _ROUNDED:
+        unseen["(not listed)"] = left
+    shares[unlisted] = max(left, 0) * ours[unlisted] / ours[unlisted].sum()
     if not shares.any():  # nothing to aim at
         shares = ours
+    return shares / shares.sum(), unlisted, unseen
 
+
+def _shares(name: str, source: Sample, given: Mapping[Any, float], guided: bool) -> Variable:
+    codes, names = levels_of(source.column(name))
+    shares, unlisted, unseen = place_shares(given, names, sums_by(codes + 1, source.base)[1:])
+    lacking, unsupported = unseen_levels(name, unseen)
     groups, moments = level_groups(codes, names, source, guided)
-    if unlisted.sum() > 1:
+    if unlisted.sum() > 1 and not unsupported:  # kept apart, they show whether the variable matters
         kept, groups = np.unique(np.where(unlisted, len(moments), groups), return_inverse=True)
         moments = [[*moments, "share of unlisted levels"][at] for at in kept]
     values = indicators(name, recode(codes, groups), len(moments))
-    goals = sums_by(groups, shares / shares.sum())
-    return Variable(name, moments, values, goals, None, False, *unseen_levels(name, unseen))
+    goals = sums_by(groups, shares)
+    return Variable(name, moments, values, goals, lacking=lacking, unsupported=unsupported)

@@ -1,5 +1,6 @@
 """One variable's moments in the source, beside the values that the target gives them."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,6 +60,21 @@ def label(level: object) -> str:
     """A level's name, the same whether a file gave it as 1, 1.0 or "1"."""
     whole = isinstance(level, float | np.floating) and float(level).is_integer()
     return str(int(level) if whole else level)  # type: ignore[call-overload]
+
+
+def positions(levels: Iterable[object], names: Sequence[str]) -> Ints:
+    """Where each level is among `names`, or −1.
+
+    Failing its own spelling, one of another case will do, and True and False are 1 and 0.
+    """
+
+    def loosely(name: str) -> str:
+        return {"true": "1", "false": "0"}.get(name.lower(), name.lower())
+
+    exact = {name: at for at, name in enumerate(names)}
+    loose = {loosely(name): at for name, at in exact.items()}
+    found = [exact.get(name, loose.get(loosely(name), -1)) for name in map(label, levels)]
+    return np.array(found, dtype=np.intp)
 
 
 def levels_of(column: pd.Series) -> tuple[Ints, list[str]]:

@@ -214,3 +214,28 @@ def test_pipeline_labs_pool_as_in_metafor_and_are_covered(shared):
     held = pd.concat(each.predictions for each in results.values()).query("method == 'guided'")
     assert held.estimate.between(held.pi_low, held.pi_high).mean() >= 0.9
     assert ((held.pi_high - held.pi_low) / (held.ci_high - held.ci_low)).median() <= 1.5
+
+
+def test_truth_values_are_levels_even_where_a_study_holds_them_as_numbers():
+    frames = {name: each.assign(high=each.x > 0) for name, each in sites(4).items()}
+    frames["site 0"] = frames["site 0"].astype({"high": int})
+    across = sv.across_studies(frames, EFFECT, ["high"])
+    ranges = pd.DataFrame(across.to_columns()["pool_ranges"]).set_index("level")
+    shares = [each.high.mean() for each in frames.values()]
+    assert ranges.loc["True", ["share_min", "share_max"]].tolist() == pytest.approx(
+        [min(shares), max(shares)]
+    )
+    assert across.directions.kl_observed_max["high"] < 0.01
+
+
+def test_a_new_sites_unlisted_levels_share_the_remainder():
+    frames = {
+        name: each.assign(g=np.where(each.x > 0, "high", "low"))
+        for name, each in sites(4, slope=1).items()
+    }
+    across = sv.across_studies(frames, EFFECT, ["g"])
+    short, whole = (
+        across.predict({"g": shares}, "all").estimate
+        for shares in ({"high": 0.3}, {"high": 0.3, "low": 0.7})
+    )
+    assert short == pytest.approx(whole)

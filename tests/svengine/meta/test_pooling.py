@@ -148,3 +148,11 @@ def test_attributes_that_cannot_be_used_are_named():
     assert result.moderators.moderator.tolist() == ["intercept", "dose"]
     for words in ("omits 1", "'twice' repeats", "'same' is the same", "'name' needs too many"):
         assert words in " ".join(result.notes)
+
+
+def test_mappings_pair_up_by_study():
+    named = sv.meta_analysis({1: 5.0, 2: 9.0, 3: 6.0}, {3: 0.3, 1: 0.1, 2: 0.2})
+    assert named.estimate == sv.meta_analysis([5, 9, 6], [0.1, 0.2, 0.3]).estimate
+    assert named.studies.study.tolist() == [1, 2, 3]
+    with pytest.raises(sv.ArgumentError, match="Study a has an estimate"):
+        sv.meta_analysis({"a": 1, "b": 2}, {"b": 1, "c": 1})
