@@ -1,5 +1,6 @@
 """Which columns a transfer may match, read from the source and the target."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -26,6 +27,8 @@ def read_target(
             "The target must be a DataFrame or a mapping of published figures, "
             f"not {type(target).__name__}."
         )
+    if target.index.dtype.kind == "O" and "mean" in target.index:  # as from describe()
+        target = target.loc[["mean"]]
     if len(target) == 1:  # a row of published means
         return target.to_dict("records")[0]
     if own_weights is None and weights in target.columns:
@@ -47,6 +50,17 @@ def covariates(
     """Every column but the estimand's outcomes and treatment, and the `reserved` ones."""
     excluded = {*estimand.columns} - {*estimand.covariates} | {*reserved}
     return [name for name in frame.columns if name not in excluded]
+
+
+def without_treatment(names: list[str], source: Sample, estimand: Estimand) -> list[str]:
+    """Leaves out a two-valued column that a regression's term compares, as in "arm[T.new]".
+
+    The comparison needs both arms, however few of the target are treated.
+    """
+    term = estimand.term or estimand.terms(source)[0]
+    named = set(re.split(r"[][(),:`]", term)) & set(estimand.covariates)
+    arms = {name for name in named if source.column(name).nunique() == 2}
+    return [name for name in names if name not in arms] or names
 
 
 def default_names(

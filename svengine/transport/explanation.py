@@ -25,6 +25,8 @@ def balance_table(features: Features, advice: Guide, matching: Matching, guided:
     goals = np.array([goal for each in variables for goal in each.goals])
     weighted = features.means(matching.weights)
     strength = used * (matching.share * advice.strength[owners] if guided else 1.0)
+    if guided:  # a spare square has odds of its own
+        strength = np.where(features.spare, matching.share / (1 + matching.slack), strength)
     why = [_why(features, advice, at) if guided else "asked for" for at in range(len(variables))]
     table = {
         "variable": np.array([each.name for each in variables], dtype=object)[owners],

@@ -1,9 +1,9 @@
 """How firmly to match each variable, from the evidence that the estimate depends on it.
 
 Matching a moment moves the estimate by about slope × gap, where the slope is that of the
-influence function on the moment. A slope known with a signal-to-noise ratio r is best used at
-r / (1 + r) of its size, and entropy balancing with a slack of 1 / r does just that. So the guide
-estimates r, which it calls the odds. docs/transfer.md gives the rule in words.
+influence function on the moment. Entropy balancing with a slack of 1 / r makes r / (1 + r) of that
+move. The guide sets r, which it calls the odds, by how clearly the slope stands out from its
+noise. docs/transfer.md gives the rule in words.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from svengine.transport.balancing import inverse_root
 
 _LEVEL = 0.05
 _SQUARE_LEVEL = 0.001  # nobody asked for squares, so they need clearer evidence
-_JOINT_LEVEL = 0.01  # passing it matches everything
+_HINT_LEVEL = 0.2  # for the gaps left open, once the whole shift matters
 _NEGLIGIBLE_ODDS = 0.05
 
 
@@ -164,24 +164,29 @@ def guide(
 
 
 def _joint(evidence: Dependence, gaps: Floats, slack: Floats, counted: Bools) -> float:
-    """Odds for every variable, where the gaps left open matter together if not one by one."""
+    """Odds for every variable, where the gaps left open matter together if not one by one.
+
+    Once the whole shift is known to matter, a hint is enough: weak modifiers that are left out
+    cost more in bias than idle variables cost in noise.
+    """
     root = evidence.root(slack)
     left = gaps - evidence.spread @ (root.T @ (root @ gaps))
-    odds = _weigh(*evidence.wald(evidence.closing(left, counted)[None]), _JOINT_LEVEL)[2]
+    whole, rest = (evidence.wald(evidence.closing(each, counted)[None]) for each in (gaps, left))
+    p_rest, _, odds = _weigh(*rest, _LEVEL)
+    if p_rest < _HINT_LEVEL:
+        odds = max(odds, _weigh(*whole, _LEVEL)[2])
     return odds if odds > _NEGLIGIBLE_ODDS else 0.0
 
 
 def _weigh(wald: float, df: int, level: float) -> tuple[float, float, float]:
     """The p-value, the total signal in units of noise, and the odds.
 
-    The odds are the estimated signal per degree of freedom, faded in from 0 at the critical value,
-    because a variable that only just passes has usually been lucky.
+    The odds rise slowly from 0 at the critical value, because a variable that only just passes
+    has usually been lucky, and then steeply, so that a clear modifier leaves no bias.
     """
     if df == 0:
         return 1.0, 0.0, 0.0
-    critical = chdtri(df, level)
-    fade = 1 - critical / max(wald, critical)
-    return chdtrc(df, wald), wald - df, max(wald / df - 1, 0) * fade**2
+    return chdtrc(df, wald), wald - df, max(wald / chdtri(df, level) - 1, 0) ** 3
 
 
 def _borrowed(evidence: Dependence, whitened: list[Floats], signal: Floats, level: float) -> Floats:

@@ -20,6 +20,7 @@ from svengine.transport.candidates import (
     listed,
     read_target,
     read_variables,
+    without_treatment,
 )
 from svengine.transport.diagnostics import Diagnostics
 from svengine.transport.features import Features, standardise
@@ -68,6 +69,7 @@ def transfer(
     chosen = match if mode == "columns" else variables
     if chosen is None:
         chosen = default_names(sample, other, estimand, [weights, target_weights, cluster])
+        chosen = without_treatment(chosen, sample, estimand) if guided else chosen
     found, absent = read_variables(
         listed(chosen), sample, other, estimand, Options(moments, guided)
     )
@@ -127,13 +129,13 @@ def worth_collecting(
     sample = problem.sample
     names = covariates(source, estimand, [weights, cluster]) if variables is None else variables
     found, _ = read_variables(listed(names), sample, sample, estimand, Options("means", True))
-    _, advice = _advise(standardise(found, sample.base), problem.influence, sample)
+    _, advice = _advise(standardise(found, sample.base), problem.influence / _unit(problem), sample)
     table = pd.DataFrame(
         {
             "variable": [each.name for each in found],
             "strength": advice.strength,
             "p_value": advice.p_values,
-            "explained": advice.explained / (sample.base @ problem.influence**2 or 1.0),
+            "explained": advice.explained,
             "collect": advice.passed & (advice.odds > 0),
         }
     )
@@ -145,7 +147,8 @@ def _match(
 ) -> tuple[Guide, Matching, Fit, float]:
     """The advice, the weights, the refit, and the squared bias from the gaps left open."""
     sample = problem.sample
-    evidence, advice = _advise(features, problem.influence, sample, p_values_only=not guided)
+    unit = _unit(problem)
+    evidence, advice = _advise(features, problem.influence / unit, sample, p_values_only=not guided)
     matching = match_guided(features, advice, sample) if guided else match_exactly(features)
     fit = _refit(problem, features, matching)
     if not guided:
@@ -153,14 +156,19 @@ def _match(
     if matching.weights is not sample.base and not isinstance(problem.model, LinearModel):
         # What the estimate depends on changes on the way to the target, so ask again halfway.
         halfway = (problem.influence + fit.influence - sample.base @ fit.influence) / 2
-        evidence, later = _advise(features, halfway, sample)
+        evidence, later = _advise(features, halfway / unit, sample)
         advice = advice.joined(later)
         matching = match_guided(features, advice, sample)
         fit = _refit(problem, features, matching)
     open_gaps = features.gaps - features.matrix @ matching.weights
     open_gaps *= features.supported[features.owners]
     counted = np.isfinite(matching.slack) | ~features.spare
-    return advice, matching, fit, squared_bias(evidence, open_gaps, counted)
+    return advice, matching, fit, squared_bias(evidence, open_gaps, counted) * unit**2
+
+
+def _unit(problem: Problem) -> float:
+    """The influence function's spread, so that no tolerance depends on the outcome's units."""
+    return float(np.sqrt(problem.sample.base @ problem.influence**2)) or 1.0
 
 
 def _advise(

@@ -66,7 +66,7 @@ def risk_transfer(
         found, loss = _down_to(model, gamma / unit**2, found, unit), best["cv_loss"]
         reason = f"Cross-validation on {len(rows.outcome)} labelled rows chose γ = {gamma:.4g}."
         if best["kl"] == 0:
-            reason = "Reweighting did not clearly lower the cross-validated loss, so none was done."
+            reason = "Reweighting did not lower the cross-validated loss, so none was done."
     else:
         found = _down_to(model, gamma / unit**2, model.base, unit)
         spent = kl_divergence(found, model.base)

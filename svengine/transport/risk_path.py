@@ -14,6 +14,7 @@ from svengine.transport.target_loss import TargetLoss
 
 # A γ means a different thing on each fold's rows, so folds share the KL spent to reach it.
 _BUDGETS = np.append(0, 2.0 ** np.arange(-12, 2))
+_SLIGHT_STEP = 2  # a position among them; its KL of 0.0005 costs 0.1% of the effective rows
 _SEARCH_ROWS = 10_000  # of the source, that cross-validation uses
 _LEVELLED_OFF = 1e-3  # share of the fall in loss that is still to come
 
@@ -61,11 +62,20 @@ def _candidates(model: TargetLoss) -> tuple[Floats, Floats]:
 def _choose(losses: Floats, weights: Floats) -> int:
     """Go at most halfway from the mildest candidate within a standard error of the best, to it.
 
-    With a few dozen rows, the best is often a fluke that does worse than no reweighting.
+    With a few dozen rows, the best is often a fluke that does worse than no reweighting. Nor can
+    they show the gain from a slight step, which risks little, so it is taken unless it is seen
+    to do harm.
     """
+
+    def behind(other: int) -> tuple[Floats, Floats]:
+        excess = losses - losses[other]
+        means = excess @ weights
+        return means, np.sqrt((excess - means[:, None]) ** 2 @ weights**2)
+
     best = int(np.nanargmin(losses @ weights))
-    behind = losses - losses[best]
-    means = behind @ weights
-    errors = np.sqrt((behind - means[:, None]) ** 2 @ weights**2)
+    means, errors = behind(best)
     halfway = (best + int(np.argmax(means <= errors))) // 2
-    return int(np.nanargmin(means[: halfway + 1]))
+    chosen = int(np.nanargmin(means[: halfway + 1]))
+    slight = min(_SLIGHT_STEP, len(losses) - 1)
+    harm, errors = behind(0)
+    return max(chosen, slight) if harm[slight] <= 2 * errors[slight] else chosen

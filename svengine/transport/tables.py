@@ -22,18 +22,22 @@ from svengine.transport.variables import (
     mean_out_of_range,
     numbers_of,
     observed_mean,
+    positions,
     recode,
     unseen_levels,
 )
 
 _MOSTLY_OUT_OF_RANGE = 0.9  # share of the target at which there is no overlap to speak of
+_WILD = 15  # times the distance between the fences, which is about 100 times the 10–90% range
+_FEW_WILD = 0.05  # more than this share is no slip of the finger
+_MOST_CODES = 20  # distinct numbers that can pass for the codes of levels
 
 
 def from_table(
     name: str, source: Sample, target: Sample, options: Options, categorical: bool
 ) -> Variable:
     """A variable that has values in both tables."""
-    if categorical or not is_quantity(source.column(name)):
+    if categorical or not _is_number(source.column(name), target.column(name)):
         return _levels(name, source, target, options.guided)
     ours = numbers_of(source.column(name), "source")
     theirs = numbers_of(target.column(name), "target")
@@ -41,7 +45,8 @@ def from_table(
     if options.guided:  # a mistyped year of birth must not steer the weights
         low, high = fences(ours)
         if any(((side < low) | (side > high)).any() for side in (ours, theirs)):
-            ours, theirs, suffix = ours.clip(low, high), theirs.clip(low, high), ", strays capped"
+            ours, theirs = _tamed(ours, low, high), _tamed(theirs, low, high)
+            suffix = ", strays capped"
     variable = _quantity(name, ours, theirs, source, target, options)
     lacking = mean_out_of_range(name, ours, observed_mean(theirs[None], target.base)[0])
     return replace(
@@ -50,6 +55,22 @@ def from_table(
         lacking=lacking,
         unsupported=bool(lacking) and _mostly_outside(ours, theirs, target.base),
     )
+
+
+def _is_number(ours: pd.Series, theirs: pd.Series) -> bool:
+    """Text facing many numbers is a number spoilt by an entry like "n/a", and is refused as one."""
+    if is_quantity(ours) or isinstance(ours.dtype, pd.CategoricalDtype):
+        return is_quantity(ours)
+    return is_quantity(theirs) and theirs.nunique() > _MOST_CODES
+
+
+def _tamed(values: Floats, low: float, high: float) -> Floats:
+    """Caps the strays. A few wild ones count as missing: even capped, they would draw weight."""
+    capped = values.clip(low, high)
+    wild = np.abs(values - capped) > _WILD * (high - low)
+    if wild.sum() <= _FEW_WILD * np.isfinite(values).sum():
+        capped[wild] = np.nan
+    return capped
 
 
 def _mostly_outside(ours: Floats, theirs: Floats, target_base: Floats) -> bool:
@@ -87,7 +108,7 @@ def _levels(name: str, source: Sample, target: Sample, guided: bool) -> Variable
     codes, names = levels_of(source.column(name))
     their_codes, their_names = levels_of(target.column(name))
     groups, moments = level_groups(codes, names, source, guided)
-    position = pd.Index(names).get_indexer(pd.Index(their_names))
+    position = positions(their_names, names)
     shares = sums_by(their_codes + 1, target.base)[1:]
     unseen = {their_names[at]: shares[at] / shares.sum() for at in np.flatnonzero(position < 0)}
     lacking, unsupported = unseen_levels(name, unseen)

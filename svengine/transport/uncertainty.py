@@ -44,10 +44,14 @@ def uncertainty(
 
 
 def squared_bias(evidence: Dependence, open_gaps: Floats, counted: Bools) -> float:
-    """The square of what closing the `counted` gaps would still change, less its expected noise."""
+    """The square of what closing the `counted` gaps would still change.
+
+    A gap is left open because its slope came out small, perhaps by luck. So the change is not
+    taken to be much smaller than its own noise.
+    """
     multipliers = evidence.closing(open_gaps, counted)
     change, noise = multipliers @ evidence.pull, multipliers @ evidence.noise @ multipliers
-    return max(float(change**2 - noise), 0.0)
+    return float(max(change**2, noise / 2))
 
 
 def _variance(

@@ -51,7 +51,7 @@ def test_a_mistyped_value_does_not_steer_the_weights():
     source, other = population(), target()
     clean = sv.transfer(source, other, MEAN)
     source.loc[0, "x"], other.loc[0, "x"] = 19992, -5000
-    assert sv.transfer(source, other, MEAN).estimate == pytest.approx(clean.estimate, abs=0.05)
+    assert sv.transfer(source, other, MEAN).estimate == pytest.approx(clean.estimate, abs=0.01)
 
 
 def test_identifiers_and_site_labels_are_harmless():
@@ -72,7 +72,12 @@ def test_stops_short_of_a_far_target_and_widens_the_interval():
 
 @pytest.mark.parametrize(
     ("other", "name"),
-    [(target(shift=9), "x"), ({"x": 9}, "x"), (target().replace({"g": {"c": "d"}}), "g")],
+    [
+        (target(shift=9), "x"),
+        ({"x": 9}, "x"),
+        (target().replace({"g": {"c": "d"}}), "g"),
+        ({"g": {"first": 0.5, "second": 0.5}}, "g"),
+    ],
 )
 def test_refuses_when_a_variable_that_matters_has_no_support(other, name):
     with pytest.raises(sv.DataError, match=f"depends on '{name}'"):
@@ -83,6 +88,55 @@ def test_removes_the_bias_of_a_covariate_shift_and_covers():
     measured = experiments.covariate_shift(150, [1.0, 0.0], rows=800)
     assert measured["bias removed"] >= 0.9
     assert min(measured["coverage"], measured["full coverage"]) >= 0.92
+
+
+def test_removes_the_bias_of_several_weak_modifiers():
+    assert experiments.covariate_shift(300, [0.1] * 5)["bias removed"] >= 0.9
+
+
+def test_the_interval_allows_for_a_wide_gap_that_is_left_open():
+    source = population()
+    near, far = (sv.transfer(source, {"z": source.z.mean() + gap}, MEAN) for gap in (0, 2))
+    assert near.matched == far.matched == []
+    assert near.std_error == pytest.approx(near.naive_std_error)
+    assert far.std_error > 1.5 * near.std_error
+
+
+@pytest.mark.parametrize("formula", ["y ~ treated", "y ~ C(treated)"])
+def test_a_target_where_nobody_is_treated_yet_changes_nothing(formula):
+    source, other, effect = population(), target(), sv.OLS(formula)
+    untreated = sv.transfer(source, other.assign(treated=0), effect)
+    assert untreated.estimate == sv.transfer(source, other, effect).estimate
+
+
+@pytest.mark.parametrize("unit", [1e-14, 1e14])
+def test_the_outcomes_units_do_not_matter(unit):
+    source = population()
+    plain, scaled = (sv.transfer(source.assign(y=source.y * u), target(), MEAN) for u in (1, unit))
+    assert (scaled.estimate / unit, scaled.ci_low / unit) == pytest.approx(
+        (plain.estimate, plain.ci_low)
+    )
+
+
+@pytest.mark.parametrize("kind", [bool, int, float, str])
+@pytest.mark.parametrize("yes", [True, 1, "true", "1"])
+def test_truth_values_match_however_they_are_spelt(kind, yes):
+    source = population().assign(high=lambda frame: frame.x > 0)
+    result = sv.transfer(source.astype({"high": kind}), {"high": {yes: 0.7}}, MEAN)
+    assert result.weights @ source.high == pytest.approx(0.7, abs=1e-3)
+
+
+def test_a_summary_table_counts_as_its_means():
+    source, other = population(), target()[["x", "z"]]
+    described = sv.transfer(source, other.describe(), MEAN)
+    assert described.estimate == sv.transfer(source, other.mean(), MEAN).estimate
+
+
+def test_a_number_spoilt_by_a_word_is_not_taken_for_levels():
+    source = population()
+    typed = source.x.round(1).astype(str).mask(source.index == 0, "n/a")
+    with pytest.raises(sv.DataError, match="'x' must hold numbers, not text such as 'n/a'"):
+        sv.transfer(source.assign(x=typed), target().round(1), MEAN)
 
 
 def test_clusters_widen_the_interval_as_copies_of_rows_should():

@@ -7,6 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, rel_entr
 
 import svengine as sv
+from benchmarks.transfer_experiments import wine_prediction
 
 FAMILIES = {
     "gaussian": sm.families.Gaussian(),
@@ -102,3 +103,8 @@ def test_missing_rows_and_bad_labelled_tables():
     assert result.reason in repr(result)
     with pytest.raises(sv.ColumnError, match="labelled target rows: There is no column 'y'"):
         sv.risk_transfer(source, labelled[["x"]], "y ~ x")
+
+
+def test_fifty_white_wines_improve_the_red_model(shared):
+    losses = wine_prediction(shared / "data/wine", draws=8, alphas=(0,))
+    assert losses["guided"].mean() < 0.99 * losses["naive"].mean()
