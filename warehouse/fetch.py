@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from warehouse.columns import LevelOrder, is_text, packed
 from warehouse.errors import SourceError
-from warehouse.memory import require_room, room_for_columns
+from warehouse.memory import give_back_memory, require_room, room_for_columns
 from warehouse.readers.native import read_small_parquet
 from warehouse.readers.values import stray_word_in
 from warehouse.source import Kind, Source
@@ -81,8 +81,7 @@ def _collect(
     arrays = {}
     for name in names:
         arrays[name] = packed(pa.chunked_array(chunks.pop(name)), orders.get(name))
-        if size > _BATCH_ROWS:
-            pa.default_memory_pool().release_unused()
+        give_back_memory(size)
     problems = {
         name: problem
         for name, array in arrays.items()

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import psutil
+import pyarrow as pa
 
 from svengine.errors import TooLargeError
 
@@ -29,3 +30,9 @@ def require_room(path: Path, needed: int, room: int, remedy: str) -> None:
             f"{path} needs at least {needed / 1e6:,.1f} MB of memory to read, and there is room "
             f"for {room / 1e6:,.1f} MB. {remedy}"
         )
+
+
+def give_back_memory(rows: int) -> None:
+    """Arrow keeps what it has freed. Returning it takes time, so small tables do not bother."""
+    if rows > 65_536:
+        pa.default_memory_pool().release_unused()

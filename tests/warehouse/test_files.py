@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from tests.warehouse.helpers import load, values
 from warehouse.errors import SourceError
+from warehouse.readers import delimited
 
 CLEAN = "größe cm,re.74,sex\n170,1234.5,F\n181,,F\n165,-0.25,F\n"
 VALUES = {"größe cm": [170, 181, 165], "re.74": [1234.5, None, -0.25], "sex": ["F"] * 3}
@@ -128,6 +129,20 @@ def test_other_encodings_are_named_not_guessed(write, encoding):
     with pytest.raises(SourceError, match=f'`encoding`.*"{encoding}"'):
         load(path)
     assert values(load(path, encoding=encoding).frame()) == VALUES
+
+
+def test_a_long_file_is_read_alike_whichever_columns_are_used(write, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 256)
+    rows = [f"{i},{i / 2},é{i}" for i in range(900)]
+    rows[200], rows[400], rows[600] = ",,only a note", ",,", "id,y,note"
+    text = "\n".join(["id,y,note", *rows, "Total,1,"])
+    expected = [None if i == 200 else i / 2 for i in range(900) if i not in (400, 600)]
+    for columns in (["y"], ["y", "note"]):
+        assert values(load(write(text), columns).frame())["y"] == expected
+    with pytest.raises(SourceError, match="row 302: a quote is left open"):
+        load(write(text.replace("é300", '"é').replace("é302", 'é"')), ["y"])
+    with pytest.raises(SourceError, match="line 702: the text is not UTF-8"):
+        load(write(text.replace("é", "e").replace("e700", "é"), encoding="cp1252"), ["y"])
 
 
 def test_utf_16_without_its_mark_is_not_taken_for_utf_8(write):

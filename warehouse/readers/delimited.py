@@ -1,10 +1,11 @@
 """CSV and TSV files, split into cells of text."""
 
+import codecs
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
 
@@ -14,21 +15,20 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from warehouse.errors import SourceError
-from warehouse.readers.grid import HEAD_ROWS, Grid, find_header, read_grid
+from warehouse.readers.grid import HEAD_ROWS, Grid, find_header, holds_data, read_grid, tidy_names
 from warehouse.readers.scan import Loaded
 from warehouse.source import Source
 
 # A comma comes last, since commas in the other kinds of file are often decimal marks.
 _DELIMITERS = "\t;|,"
-_HEAD_CHARACTERS = 4_000_000
 _BLOCK_BYTES = 1 << 22  # no row may be longer
 
 
 def read_delimited(path: Path, source: Source, is_used: Callable[[str], bool]) -> Loaded:
     if source.delimiter is not None and len(source.delimiter.encode()) != 1:
         raise SourceError(f'{path}: `delimiter` must be one character, such as ";" or "\\t".')
-    text = _decode(path, source.encoding)
-    start = text[:_HEAD_CHARACTERS]
+    encoding = source.encoding or "UTF-8"
+    start = _start_of(path, encoding)
     if start[:20].count("\0") > 3:
         raise SourceError(f'{path} is not plain text. If it is UTF-16, set `encoding` to "utf-16".')
     try:
@@ -38,14 +38,14 @@ def read_delimited(path: Path, source: Source, is_used: Callable[[str], bool]) -
         raise SourceError(f"Cannot read {path}: {error}. Is a quote left open?") from error
     header = find_header(head, path, source.header_row)
     width = _usual_width(head[header + 1 :] or head[header:], at_least=len(head[header]))
+    names = tidy_names(head[header] + [""] * (width - len(head[header])))
+    # The first column holds the labels of totals, and nameless ones have to be seen to be empty.
+    needed = {i: name for i, name in enumerate(names) if i == 0 or not name or is_used(name)}
 
-    data = text.encode()
-    del text
-    cells, row_numbers = _parse(data, path, delimiter, width, header)
-    del data
+    cells, row_numbers = _parse(path, encoding, delimiter, width, header, needed)
     grid = Grid(
         path,
-        names=head[header] + [""] * (width - len(head[header])),
+        names=names,
         cells=cells,
         row_numbers=row_numbers,
         decimal=source.decimal,
@@ -56,18 +56,24 @@ def read_delimited(path: Path, source: Source, is_used: Callable[[str], bool]) -
     return read_grid(grid, source, is_used)
 
 
-def _decode(path: Path, encoding: str | None) -> str:
+def _start_of(path: Path, encoding: str) -> str:
+    """The first lines. The rest is decoded only to name the line of any byte that is wrong."""
+    start, lines = "", 0
     try:
         with pa.input_stream(path) as stream:  # unpacks .gz
-            return stream.read().decode(encoding or "utf-8").removeprefix("\ufeff")
+            for text in codecs.iterdecode(iter(lambda: stream.read(_BLOCK_BYTES), b""), encoding):
+                start = start or text
+                lines += text.count("\n")
     except LookupError as error:
         raise SourceError(f"{path}: `encoding` {encoding!r} is not known.") from error
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):
+            lines += error.object.count(b"\n", 0, error.start)
         raise SourceError(
-            f"{path}, line {line}: the text is not {encoding or 'UTF-8'}. Name the file's "
+            f"{path}, line {lines + 1}: the text is not {encoding}. Name the file's "
             '`encoding`: Excel on Windows saves "cp1252", or "utf-16" as Unicode text.'
         ) from error
+    return start.removeprefix("\ufeff")
 
 
 def _head(text: str, delimiter: str) -> list[list[str]]:
@@ -86,7 +92,7 @@ def _usual_width(rows: list[list[str]], at_least: int) -> int:
 
 
 def _parse(
-    data: bytes, path: Path, delimiter: str, width: int, header: int
+    path: Path, encoding: str, delimiter: str, width: int, header: int, needed: dict[int, str]
 ) -> tuple[list[pa.ChunkedArray], np.ndarray]:
     """The cells below the header, and the number of each of their rows in the file."""
     uneven: dict[int, str] = {}
@@ -96,10 +102,12 @@ def _parse(
         return "skip"
 
     names = [str(index) for index in range(width)]
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(data),
+    reader = pyarrow.csv.open_csv(
+        str(path),
         # One thread, or rows have no numbers.
-        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=_BLOCK_BYTES),
+        pyarrow.csv.ReadOptions(
+            column_names=names, use_threads=False, block_size=_BLOCK_BYTES, encoding=encoding
+        ),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
             newlines_in_values=True,
@@ -108,6 +116,8 @@ def _parse(
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
+    with reader:
+        table = pa.Table.from_batches(_lean_blocks(reader, needed), reader.schema)
     numbers = np.delete(np.arange(table.num_rows + len(uneven)) + 1, [n - 1 for n in uneven])
     above = int(np.searchsorted(numbers, header + 1, side="right"))
     cells = table.slice(above).columns
@@ -132,6 +142,31 @@ def _parse(
     return cells, numbers
 
 
+def _lean_blocks(reader: Iterable[pa.RecordBatch], needed: dict[int, str]) -> list[pa.RecordBatch]:
+    """Trimmed cells. Away from the file's head and foot, the text of unused columns is let go."""
+    blocks = []
+    for block in reader:
+        blocks.append(pa.record_batch([*map(pc.utf8_trim_whitespace, block.columns)], block.schema))
+        if len(blocks) > 3:
+            blocks[-3] = _without_unused(blocks[-3], needed)
+    return blocks
+
+
+def _without_unused(block: pa.RecordBatch, needed: dict[int, str]) -> pa.RecordBatch:
+    if not holds_data(list(needed.values()), [block[index] for index in needed]).all():
+        return block  # only the other cells can tell such a row from a blank one
+    blank = pa.repeat("", len(block))
+    columns = [
+        column if index in needed or _spans_lines(column) else blank
+        for index, column in enumerate(block.columns)
+    ]
+    return pa.record_batch(columns, block.schema)
+
+
+def _spans_lines(column: pa.Array) -> bool:
+    return bool(pc.any(pc.match_substring(column, "\n")).as_py())
+
+
 def _is_note(line: str, delimiter: str) -> bool:
     """Prose, as opposed to a row of data that was cut short."""
     return bool(re.search(r"[^\W\d] |\d [^\W\d]|:", line.split(delimiter)[0]))
@@ -142,7 +177,7 @@ def _check_quotes(grid: Grid, delimiter: str) -> None:
     mark = f"\\x{ord(delimiter):02x}"
     whole_row = rf"\n([^\n{mark}]*{mark}){{{min(len(grid.cells) - 1, 1000)}}}[^\n{mark}]*\n"
     for column in grid.cells:
-        if pc.any(pc.match_substring(column, "\n")).as_py():
+        if _spans_lines(column):
             index = pc.index(pc.match_substring_regex(column, whole_row), True).as_py()
             if index >= 0:
                 raise SourceError(
@@ -153,7 +188,7 @@ def _check_quotes(grid: Grid, delimiter: str) -> None:
 
 def _check_width(grid: Grid, named: int) -> None:
     for column in grid.cells[named:]:
-        if pc.any(pc.not_equal(pc.utf8_trim_whitespace(column), "")).as_py():
+        if pc.any(pc.not_equal(column, "")).as_py():
             raise SourceError(
                 f"{grid.path}: the header has {named} names, but rows have {len(grid.cells)} "
                 "cells. Name every column (row names too), and quote numbers that hold the "

@@ -15,7 +15,7 @@ from python_calamine import (
 
 from svengine.errors import did_you_mean
 from warehouse.errors import SourceError
-from warehouse.readers.grid import HEAD_ROWS, Grid, find_header, read_grid
+from warehouse.readers.grid import HEAD_ROWS, Grid, find_header, read_grid, tidy_names
 from warehouse.readers.scan import Loaded
 from warehouse.source import Source
 
@@ -36,7 +36,7 @@ def read_excel(path: Path, source: Source, is_used: Callable[[str], bool]) -> Lo
     body = rows[header + 1 :]
     grid = Grid(
         path,
-        names=rows[header],
+        names=tidy_names(rows[header]),
         cells=[
             pa.chunked_array([[row[i] for row in body]], pa.string())
             for i in range(len(rows[header]))
@@ -83,4 +83,4 @@ def _fill_merged(rows: list[list[str]], sheet: CalamineSheet) -> None:
 def _as_text(cell: object, decimal: str) -> str:
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0").replace(".", decimal)
-    return str(cell)
+    return str(cell).strip()

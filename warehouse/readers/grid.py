@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from warehouse.errors import SourceError
+from warehouse.memory import give_back_memory
 from warehouse.readers.scan import Loaded
 from warehouse.readers.values import BadValue, Notation, decimal_mark_in, is_number, parse_column
 from warehouse.source import Source
@@ -25,7 +26,7 @@ _TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average|summe|gesamt):?", re.IG
 class Grid:
     path: Path
     names: list[str]
-    cells: list[pa.ChunkedArray]  # a column of text for each name
+    cells: list[pa.ChunkedArray]  # a column of trimmed text for each name
     row_numbers: np.ndarray  # as the user's editor or spreadsheet shows them
     decimal: str | None
     point_may_group: bool = False  # whether 1.234 could be a thousand and more
@@ -66,34 +67,40 @@ def _may_be_header(row: list[str], filled: list[str], width: int) -> bool:
     return not is_remark and (len(filled) > width / 2 or names_all_but_the_index)
 
 
+def tidy_names(header: list[str]) -> list[str]:
+    return [" ".join(unicodedata.normalize("NFC", name).split()) for name in header]
+
+
 def read_grid(grid: Grid, source: Source, is_used: Callable[[str], bool]) -> Loaded:
     """Drop the rows that are not data, and give each used column its type."""
     if grid.decimal not in (None, ".", ","):
         raise SourceError(f'{grid.path}: `decimal` must be "." or ",".')
-    cells = grid.cells
-    for index, column in enumerate(cells):  # in place, so that memory holds the text only once
-        cells[index] = pc.utf8_trim_whitespace(column)
-    names = [" ".join(unicodedata.normalize("NFC", name).split()) for name in grid.names]
+    names, cells = grid.names, grid.cells
     keep = _data_rows(names, cells)
     row_numbers = grid.row_numbers[keep]
-    if not keep.all():
-        for index, column in enumerate(cells):
-            cells[index] = column.filter(keep)
+    first_rows = np.flatnonzero(keep)[:HEAD_ROWS]
     decimal = grid.decimal or decimal_mark_in(
-        [column[:HEAD_ROWS].combine_chunks() for column in cells]
+        [
+            column[: first_rows.max(initial=0) + 1].take(first_rows).combine_chunks()
+            for column in cells
+        ]
     )
     notation = Notation(decimal, grid.point_may_group, tuple(source.missing))
 
     columns, problems = {}, {}
+    unused = pa.nulls(len(row_numbers))
     repeats = Counter(names)
-    for position, (name, text) in enumerate(zip(names, cells, strict=True), start=1):
-        if not name and not _filled(text).any():
+    for position, name in enumerate(names, start=1):
+        text = cells.pop(0)  # its memory is free for the next column's numbers
+        if not name and not _filled(text)[keep].any():
             continue
         name = name or f"unnamed_{position}"
-        columns[name] = pa.nulls(len(text))
+        columns[name] = unused
         if repeats[name] > 1:
             problems[name] = f"{grid.path}: {repeats[name]} columns are called {name!r}."
         elif is_used(name):
+            give_back_memory(len(text))
+            text = text if keep.all() else text.filter(keep)
             try:
                 columns[name] = parse_column(text, notation, source.keeps_text(name))
             except BadValue as bad:
@@ -102,6 +109,7 @@ def read_grid(grid: Grid, source: Source, is_used: Callable[[str], bool]) -> Loa
                     f"{grid.path}, row {row_numbers[bad.index]}, column {name!r}: "
                     f"{text[bad.index].as_py()[:60]!r} {bad.reason}"
                 )
+    give_back_memory(len(keep))
     return Loaded(columns, len(row_numbers), problems)
 
 
@@ -109,15 +117,20 @@ def _filled(column: pa.ChunkedArray) -> np.ndarray:
     return pc.binary_length(column).to_numpy() > 0
 
 
-def _data_rows(names: list[str], cells: list[pa.ChunkedArray]) -> np.ndarray:
-    """False for blank rows, repeats of the header, and notes or totals at the foot."""
+def holds_data(names: list[str], cells: list[pa.ChunkedArray]) -> np.ndarray:
+    """False for blank rows and repeats of the header."""
     filled = sum(_filled(column).astype(np.int32) for column in cells)
     keep = np.asarray(filled > 0)
     header_again = keep.copy()
     for name, column in zip(names, cells, strict=True):
         if header_again.any():
             header_again &= pc.equal(column, name).to_numpy(zero_copy_only=False)
-    keep &= ~header_again
+    return keep & ~header_again
+
+
+def _data_rows(names: list[str], cells: list[pa.ChunkedArray]) -> np.ndarray:
+    """The rows that hold data, less any notes or totals at the foot."""
+    keep = holds_data(names, cells)
     for index in np.flatnonzero(keep)[:1]:  # a rule under the header
         keep[index] = any(column[index].as_py().strip("-=–—") for column in cells)
     for index in np.flatnonzero(keep)[:-HEAD_ROWS:-1]:
