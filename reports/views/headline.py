@@ -55,7 +55,8 @@ def headline(unit: Row, cells: list[Row], ranges: list[Row]) -> str:
             return f"{subject}, {estimate}, cannot be told apart from {threshold}."
         case "no_directions":
             return f"{subject} is {side}, but no audited variable could put that to the test."
-    return f"{subject} is {estimate} here, but these data cannot tell if it would hold elsewhere."
+    doubt = f"these data cannot tell if it would stay {side} elsewhere"
+    return f"{subject} is {estimate} here, but {doubt}."
 
 
 def shift_in_words(along: str | None, cells: list[Row], ranges: list[Row]) -> str:

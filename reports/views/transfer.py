@@ -14,7 +14,7 @@ def transfer_page(transfer: Row, balance: list[Row]) -> dict[str, Any]:
     widest_gap = max(map(abs, finite([0.2, *(v for b in balance for v in (b.before, b.after))])))
     return {
         "transfer": t,
-        "headline": _risk_headline(t) if t.method == "risk" else _moments_headline(t),
+        "headline": _risk_headline(t) if t.method == "risk" else _moments_headline(t) + _spread(t),
         "scale": Scale.around([t.naive, t.estimate, t.ci_low, t.ci_high]).towards(
             [t.pi_low, t.pi_high]
         ),
@@ -34,6 +34,13 @@ def _moments_headline(t: Row) -> str:
         f"Reweighted towards {t.target} on {matched}, the estimate is "
         f"{estimate}; in {t.source} as it stands, it is {naive}."
     )
+
+
+def _spread(t: Row) -> str:
+    """The interval above covers sampling noise only, and real studies differ by more."""
+    if t.pi_low is None:
+        return ""
+    return f" Given how much the studies differ, expect {words.from_to(t.pi_low, t.pi_high)}."
 
 
 def _risk_headline(t: Row) -> str:

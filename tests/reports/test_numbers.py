@@ -63,7 +63,7 @@ def test_counts_changes_and_summaries(index, view):
     pooled = fields(pool, "estimate ci_low ci_high pi_low pi_high s_low s_high")
     assert_shows(page.select("#across td"), [*pooled, pool["i2"] / 100])
     moments, risk = view("transfers")
-    transfers = fields(moments, "naive estimate ci_low ci_high")
+    transfers = fields(moments, "naive estimate ci_low ci_high pi_low pi_high")
     assert_shows(page.select("#transfers td"), transfers + fields(risk, "naive_loss loss n_target"))
     run = view("runs")[-1]
     counts = fields(run, "units_computed units_reused units_failed")
@@ -149,7 +149,9 @@ def test_pool_page(index, view):
 def test_transfer_pages(index, view):
     moments, risk = view("transfers")
     page = read(linked(index, "#transfers", "sites/1 → sites/2"))
-    assert_shows(page.select(".headline"), fields(moments, "estimate ci_low ci_high naive"))
+    assert_shows(
+        page.select(".headline"), fields(moments, "estimate ci_low ci_high naive pi_low pi_high")
+    )
     names = "naive naive_std_error estimate ci_low ci_high std_error pi_low pi_high"
     assert_shows(page.select("#comparison td"), fields(moments, names))
     names = "source_value weighted_value target_value strength"

@@ -19,7 +19,7 @@ from tests.reports.helpers import Run, linked, read
         ("violated", "is already on the wrong side of 0."),
         ("not_significant", "cannot be told apart from 0."),
         ("no_directions", "no audited variable could put that to the test."),
-        ("undetermined", "here, but these data cannot tell if it would hold elsewhere."),
+        ("undetermined", "here, but these data cannot tell if it would stay positive elsewhere."),
     ],
 )
 def test_each_verdict_has_its_sentence(index, study, sentence):
@@ -67,6 +67,27 @@ def test_a_pool_whose_next_study_could_flip_needs_attention(tmp_path):
     index = run.report(tmp_path)
     assert "could be negative: expect −0.20 to 1.68" in read(index).select_one("#attention").text
     assert "could be negative" in read(linked(index, "#attention", "3")).select_one(".lead").text
+
+
+def test_a_transfer_opens_with_the_spread_between_studies_and_lists_flag_caveats(tmp_path):
+    run = Run()
+    for study in "abc":
+        run.unit(study)
+    run.pool()["pools"][0]["notes"] = ["The interval is too narrow."]
+    run.transfer("a", "b")
+    index = run.report(tmp_path)
+    overview, page = read(index), read(linked(index, "#transfers", "a"))
+    assert page.select_one(".headline").text.endswith("expect −0.12 to 1.61.")
+    assert "expect −0.12 to 1.61" in overview.select_one("#transfers").text
+    assert "1 caveat" in overview.select_one("#across").text
+    assert "caveat" not in overview.select_one("#transfers").text
+
+
+def test_a_cell_with_no_information_says_so(tmp_path):
+    run = Run()
+    run.unit("a")["cells"][0] |= {"effect": None, "effect_se": None}
+    page = read(linked(run.report(tmp_path), "#ranking", "a"))
+    assert page.select_one("#shifts tbody tr").select("td")[-1].text == "cannot be estimated"
 
 
 def cells(*rows):
