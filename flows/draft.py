@@ -23,7 +23,7 @@ _MOST_DIRECTIONS = 20
 _MOST_LEVELS = 50
 _SAMPLE_CELLS = 10_000_000
 
-_IDENTIFIER = r"id|ids|uuid|guid|key|name|surname|email|phone|rownames|unnamed|^index$"
+_IDENTIFIER = r"id|ids|uuid|guid|key|name|surname|email|phone|rownames|unnamed|^index$|index_level"
 _OUTCOME = r"^y$|outcome|response|target|result|score|quality|revenue|converted|conversion"
 _TREATMENT = r"^t$|treat\w*|arm|condition|variant|intervention|exposure|assignment"
 _SITE = r"site|study|lab|school|centre|center|hospital|clinic|country|region|cohort"

@@ -37,6 +37,8 @@ def test_the_demo_runs_quietly_on_a_server_of_its_own(tmp_path):
     assert not read(tmp_path, "FROM skipped").empty
     quartet = read(tmp_path, "FROM rankings WHERE study LIKE 'anscombe%' ORDER BY study")
     assert list(quartet.s) == pytest.approx([0.5452, 0.6844, 0.2997, 0], abs=1e-4)
+    assert {"stable", "fragile"} < set(read(tmp_path, "FROM rankings WHERE parent IS NULL").verdict)
+    assert list(read(tmp_path, "FROM meta_analyses").parent) == ["star"]
 
     with closing(sqlite3.connect(tmp_path / "svengine-out" / ".prefect" / "prefect.db")) as history:
         tasks = dict(history.execute("SELECT name, state_name FROM task_run"))

@@ -10,7 +10,7 @@ from svengine.errors import ArgumentError
 def test_the_demo_is_a_valid_spec_over_credited_data(tmp_path):
     spec = load_spec(write_demo(tmp_path / "new" / "folder"))
     data = tmp_path / "new" / "folder" / "data"
-    assert [study.name for study in spec.studies][:3] == ["star", "nsw", "anscombe_1"]
+    assert [study.name for study in spec.studies][:4] == ["star", "pupils", "nsw", "anscombe_1"]
     credits = (data / "CREDITS.md").read_text(encoding="utf-8")
     assert all(f"`{file.name}`" in credits for file in data.glob("*.parquet"))
 

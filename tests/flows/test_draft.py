@@ -56,6 +56,11 @@ def test_proposes_the_unused_columns_but_no_identifier(trial, tmp_path):
     assert '# split_by = "site"' in text
 
 
+def test_a_saved_pandas_index_is_no_direction(trial, tmp_path):
+    estimand, _ = drafted(trial.sample(frac=0.5, random_state=0).drop(columns="record"), tmp_path)
+    assert estimand["directions"] == ["smoker", "age", "site"]
+
+
 def test_the_users_own_choice_wins(trial, tmp_path):
     estimand, _ = drafted(trial, tmp_path, outcome="age", treatment="smoker")
     assert estimand["formula"] == "age ~ smoker"
