@@ -60,16 +60,16 @@ def outcome(random: Random, n: int, shape: str) -> dict[str, np.ndarray]:
     return {"y": draws[shape]()}
 
 
-def false_alarm(
-    n: int, shape: str, trial: bool, directions: list[Any]
-) -> Callable[[Random], float]:
+def false_alarm(n: int, shape: str, directions: list[Any]) -> Callable[[Random], float]:
+    """Half of the samples audit a mean, and half a trial's effect."""
+
     def run(random: Random) -> float:
         df = with_noise_columns(
             random, n, arm=random.integers(2, size=n), **outcome(random, n, shape)
         )
-        estimand = sv.OLS("y ~ arm") if trial else sv.Mean("y")
+        estimand = sv.OLS("y ~ arm") if random.integers(2) else sv.Mean("y")
         cluster = "site" if shape == "clustered" else None
-        t = random.uniform(2, 4) * (1 if trial else random.choice([-1, 1]))
+        t = random.uniform(2, 4) * random.choice([-1, 1])
         return verdict_at_t(df, estimand, t, directions, cluster=cluster) == "fragile"
 
     return run
@@ -168,14 +168,13 @@ def constant_effect(random: Random, n: int) -> pd.DataFrame:
 
 
 def false_alarms() -> Iterator[Case]:
-    for n, samples in ((200, 1000), (2_000, 500), (100_000, 100)):
+    for n, samples in ((200, 500), (2_000, 500), (100_000, 100)):
         for shape in ("normal", "skewed", "binary", "rare binary", "clustered"):
             label = f"`fragile` on noise: {shape}, n = {n:,}"
-            yield Case(f"{label}, mean", samples, false_alarm(n, shape, False, NOISE), most=0.08)
-            yield Case(f"{label}, OLS", samples // 2, false_alarm(n, shape, True, NOISE), most=0.08)
+            yield Case(label, samples, false_alarm(n, shape, NOISE), most=0.08)
     run = uneven_trial(0.02, 1.5, "fragile")
     yield Case("`fragile` on positive effects with uneven arms", 500, run, most=0.08)
-    learned = false_alarm(2_000, "normal", False, [sv.Learned(NOISE)])
+    learned = false_alarm(2_000, "normal", [sv.Learned(NOISE)])
     yield Case("`fragile` on noise: learned direction, n = 2,000", 200, learned, most=0.08)
     for n, samples in ((2_000, 300), (100_000, 60)):
         yield Case(

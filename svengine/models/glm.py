@@ -13,7 +13,9 @@ from svengine.models.gram import GramModel, Table, solve_each, unless_collapsed
 from svengine.models.least_squares import LeastSquares
 
 _MAX_STEPS = 100
-_CONVERGED = 1e-15  # Newton decrement: twice the loss still to gain
+# Newton decrements, twice the loss still to gain. The last step is taken, and squares the error.
+_CONVERGED = 1e-15  # low enough to expose separation
+_REFITTED = 1e-11
 _SAFE_STEP = 0.5  # below this change in any linear predictor, a Newton step cannot overshoot
 
 
@@ -100,7 +102,7 @@ class Likelihood:
     def predictor(self, coefficients: Floats) -> Floats:
         return coefficients @ self.table.values + self.offset
 
-    def fit(self, weights: Floats, start: Floats) -> Newton:
+    def fit(self, weights: Floats, start: Floats, tolerance: float = _CONVERGED) -> Newton:
         """Maximise the likelihood under each row of `weights`, from each row of `start`."""
         members, rank = start.shape
         result = Newton(
@@ -118,7 +120,7 @@ class Likelihood:
                 step = solve_each(hessians, gradient[..., None])[..., 0]
                 decrement = np.vecdot(step, gradient)
                 change = step @ self.table.values
-                done = np.abs(decrement) < _CONVERGED
+                done = np.abs(decrement) < tolerance
                 length = self._step_lengths(weights, eta, change, done)[:, None]
                 result.coefficients[active] += length * step
                 finished = active[done]
@@ -136,6 +138,8 @@ class Likelihood:
         """Halve each long step until it lowers the loss."""
         lengths = np.ones(len(eta))
         risky = np.flatnonzero((np.abs(change).max(axis=1) > _SAFE_STEP) & ~done)
+        if not risky.size:
+            return lengths
         before = np.vecdot(weights[risky], self.family.loss(self.outcome, eta[risky]))
         for _ in range(40):
             if not risky.size:
@@ -161,8 +165,8 @@ class GlmModel(Model):
 
     def evaluate(self, weights: Floats, state: Floats | None = None) -> Evaluation:
         start = np.tile(self.start, (len(weights), 1)) if state is None else state
-        fitted = self.likelihood.fit(weights, start)
-        row = solve_each(fitted.hessians, self.contrast[None, :, None])[..., 0]
+        fitted = self.likelihood.fit(weights, start, _REFITTED)
+        row = self._against(fitted.hessians)
         inflation = np.where(fitted.converged, row @ self.contrast / self.variance, np.inf)
         return Evaluation(
             unless_collapsed(fitted.coefficients @ self.contrast, inflation),
@@ -174,7 +178,7 @@ class GlmModel(Model):
     def information(self) -> Floats:
         curvatures = self._derivatives[1]
         hessian = self.likelihood.table.gram((self.base * curvatures)[None])
-        row = solve_each(hessian / self.likelihood.curvature, self.contrast[None, :, None])[0, :, 0]
+        row = self._against(hessian / self.likelihood.curvature)[0]
         information = curvatures * (row @ self.features) ** 2
         return information / (self.base @ information)
 
@@ -195,6 +199,18 @@ class GlmModel(Model):
         table = Table(self.features[:, rows], base)
         part = Likelihood(table, whole.outcome[rows], whole.family, whole.offset[rows])
         return GlmModel(part, self.contrast, self.start, self.variance)
+
+    def extend(self, part: Model, rows: Ints, weights: Floats) -> Floats:
+        assert isinstance(part, GlmModel)
+        fitted, whole = part.likelihood.fit(weights[None], self.start[None]), self.likelihood
+        scores, _ = whole.family.derivatives(whole.outcome, whole.predictor(fitted.coefficients[0]))
+        return scores * (
+            self._against(fitted.hessians)[0] / part.likelihood.curvature @ self.features
+        )
+
+    def _against(self, hessians: Floats) -> Floats:
+        """H⁻¹ contrast, for each Hessian H."""
+        return solve_each(hessians, self.contrast[None, :, None])[..., 0]
 
     def approximation(self) -> Model:
         """One Newton step from the base fit, which is a weighted least-squares problem."""

@@ -162,3 +162,20 @@ def test_curve_goes_flat_when_the_cells_are_exhausted(estimand):
     means = df.groupby("g").y.mean()
     assert curve.lower.tolist() == approx([means.min(), df.y.mean(), means.min()], rel=1e-4)
     assert curve.upper.tolist() == approx([means.max(), df.y.mean(), means.max()], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "estimand",
+    [
+        sv.GLM("yes ~ x + g", "x"),
+        sv.OLS("y ~ x | site"),
+        sv.IV("y ~ [x ~ z]"),
+        sv.Ratio("y", "cost"),
+    ],
+    ids=repr,
+)
+def test_screening_on_a_sketch_ends_at_the_exact_optimum(estimand, monkeypatch):
+    df = simulated(8_000)
+    sketched = sv.s_value(df, estimand)
+    monkeypatch.setattr("svengine.solvers.sketch._FEW_ROWS", 10**9)
+    assert sketched.kl == approx(sv.s_value(df, estimand).kl, rel=1e-5)
