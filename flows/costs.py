@@ -18,5 +18,5 @@ def transfer_seconds(transfer: TransferSpec, rows: int) -> float:
 
 
 def solve_memory(rows: int, columns: int, width: int) -> int:
-    """Copies of the frame and of a design that is `width` columns wide, and its cross-products."""
-    return 8 * (rows * (2 * columns + 4 * width + 8) + 64 * width**2)
+    """The frame, a few copies of a design that is `width` columns wide, and its cross-products."""
+    return 8 * (rows * (columns + 3 * width + 8) + 64 * width**2)

@@ -28,7 +28,7 @@ from tests.flows.helpers import (
     write_spec,
 )
 
-KILLS = int(os.environ.get("SVENGINE_TEST_KILLS", "1"))
+KILLS = int(os.environ.get("SVENGINE_TEST_KILLS", "1"))  # 20 for the long version
 # Enough directions that the run starts workers and has several batches.
 LONG_SPEC = SITES_SPEC.replace("curves = false", 'directions = ["age", "sex", "treat"]')
 LONG_SITES = 150
