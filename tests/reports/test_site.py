@@ -14,7 +14,7 @@ import pytest
 from reports import site
 from reports.site import build_report
 from svengine.errors import SvengineError
-from tests.reports.helpers import HOSTILE, Run, dead_links, full_run, linked, read
+from tests.reports.helpers import HOSTILE, Run, dead_links, full_run, linked, read, stored
 from warehouse.database import FILE_NAME
 from warehouse.prune import prune
 
@@ -190,3 +190,11 @@ def test_parts_are_listed_when_their_whole_failed(tmp_path):
     run.unit("sites/1", "sites")
     rows = read(run.report(tmp_path)).select("#ranking tbody tr:not(.part)")
     assert [row.a.text for row in rows] == ["other · x", "sites/1 · x"]
+
+
+def test_the_rankings_view_lists_whole_studies_before_parts(tmp_path):
+    run = Run()
+    for study, parent in [("a", None), ("a/1", "a"), ("a/2", "a"), ("b", None)]:
+        run.unit(study, parent)
+    run.store(tmp_path)
+    assert [row["study"] for row in stored(tmp_path, "FROM rankings")] == ["a", "b", "a/1", "a/2"]

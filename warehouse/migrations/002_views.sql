@@ -15,27 +15,27 @@ ORDER BY run_id, listed.rowid;
 CREATE VIEW all_runs.rankings AS
 SELECT run_id, audit, listed.* EXCLUDE run_id, units.* EXCLUDE (key, rank_key, summary)
 FROM store.runs JOIN store.run_units AS listed USING (run_id) JOIN store.units USING (key)
-ORDER BY run_id, rank, listed.rowid;
+ORDER BY run_id, parent NULLS FIRST, rank, listed.rowid;
 
 CREATE VIEW all_runs.s_values AS
 SELECT run_id, audit, study, parent, estimand, term, s_values.*
 FROM store.runs JOIN store.run_units AS listed USING (run_id) JOIN store.s_values USING (key)
-ORDER BY run_id, rank, listed.rowid, ordinal;
+ORDER BY run_id, parent NULLS FIRST, rank, listed.rowid, ordinal;
 
 CREATE VIEW all_runs.cells AS
 SELECT run_id, audit, study, parent, estimand, term, cells.*
 FROM store.runs JOIN store.run_units AS listed USING (run_id) JOIN store.cells USING (key)
-ORDER BY run_id, rank, listed.rowid, ordinal;
+ORDER BY run_id, parent NULLS FIRST, rank, listed.rowid, ordinal;
 
 CREATE VIEW all_runs.movers AS
 SELECT run_id, audit, study, parent, estimand, term, movers.*
 FROM store.runs JOIN store.run_units AS listed USING (run_id) JOIN store.movers USING (key)
-ORDER BY run_id, rank, listed.rowid, ordinal;
+ORDER BY run_id, parent NULLS FIRST, rank, listed.rowid, ordinal;
 
 CREATE VIEW all_runs.shift_curves AS
 SELECT run_id, audit, study, parent, estimand, term, curves.*
 FROM store.runs JOIN store.run_units AS listed USING (run_id) JOIN store.curves USING (key)
-ORDER BY run_id, rank, listed.rowid, ordinal;
+ORDER BY run_id, parent NULLS FIRST, rank, listed.rowid, ordinal;
 
 CREATE VIEW all_runs.failures AS
 SELECT run_id, audit, listed.* EXCLUDE (run_id, kind)
@@ -155,7 +155,7 @@ ORDER BY run_id, list_position(['new_failure', 'verdict', 'moved', 'vanished', '
 
 CREATE VIEW all_runs.history AS
 SELECT run_id, started_at, rankings.* EXCLUDE run_id
-FROM all_runs.rankings JOIN store.runs USING (run_id) ORDER BY run_id, rank;
+FROM all_runs.rankings JOIN store.runs USING (run_id) ORDER BY run_id, parent NULLS FIRST, rank;
 
 CREATE VIEW runs AS FROM all_runs.runs;
 CREATE VIEW history AS FROM all_runs.history;
@@ -163,7 +163,7 @@ CREATE VIEW history AS FROM all_runs.history;
 CREATE VIEW store.latest AS SELECT max(run_id) AS id FROM store.runs GROUP BY audit;
 CREATE VIEW studies AS FROM all_runs.studies WHERE run_id IN (FROM store.latest);
 CREATE VIEW rankings AS FROM all_runs.rankings WHERE run_id IN (FROM store.latest)
-ORDER BY run_id, rank;
+ORDER BY run_id, parent NULLS FIRST, rank;
 CREATE VIEW s_values AS FROM all_runs.s_values WHERE run_id IN (FROM store.latest);
 CREATE VIEW cells AS FROM all_runs.cells WHERE run_id IN (FROM store.latest);
 CREATE VIEW movers AS FROM all_runs.movers WHERE run_id IN (FROM store.latest);
