@@ -67,7 +67,8 @@ def plan_pools(
             subject = Subject(table.path.name, table.parent, table.estimand, table.term)
             stage.failures.append((subject, describe(error)))
     for subject, members in pools.items():
-        if len(members.units) + len(members.published) < 2:
+        size = len(members.units) + len(members.published)
+        if size < 2 or not spec.estimand(subject.estimand).pool:
             continue
         if members.problems:
             stage.failures.append((subject, members.problems[0]))

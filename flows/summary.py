@@ -18,7 +18,7 @@ _RANKING_COLUMNS = """
 
 @dataclass
 class Summary:
-    HEADER = ("Rank", "Study", "Estimand", "Term", "Verdict", "Estimate", "s", "Worst direction")
+    HEADER = ("Rank", "Study", "Estimand", "Term", "Verdict", "Estimate", "s", "Fragile along")
 
     run: Row
     ranking: list[Row]  # whole studies by rank, then parts
@@ -46,7 +46,8 @@ class Summary:
                 *(str(row[name]) for name in ("rank", "study", "estimand", "term", "verdict")),
                 format_estimate(row["estimate"], row["estimate_low"], row["estimate_high"]),
                 format_s(row["s"]),
-                row["worst_direction"] or "–",
+                # Under any other verdict, the worst direction may be noise.
+                row["worst_direction"] if row["verdict"] == "fragile" else "–",
             )
             for row in wholes[:count]
         ]

@@ -119,6 +119,7 @@ class EstimandSpec(Table):
     bins: Annotated[int, Field(ge=2)] | Literal["levels"] | None = None
     cutoff: Annotated[float, Field(gt=0, lt=1)] = 0.6
     curves: bool = True
+    pool: bool = True
     moderators: Names | None = None
     export_weights: bool | Names = False
     _folder: Path = PrivateAttr()

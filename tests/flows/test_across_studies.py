@@ -34,6 +34,10 @@ rename = { se = "std_error" }
     [pool] = read(tmp_path, "FROM meta_analyses WHERE parent IS NULL").itertuples()
     assert (pool.k, pool.estimate) == (3, pytest.approx(expected.estimate))
 
+    write_spec(tmp_path, SITES_SPEC + "pool = false")
+    run(tmp_path)
+    assert read(tmp_path, "FROM meta_analyses").empty
+
 
 def test_attributes_of_parts_explain_their_effects(tmp_path):
     rows = trial(sites=8, rows=200, effect=0).assign(size=lambda rows: rows.site * 1.0)
