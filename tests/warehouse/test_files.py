@@ -37,6 +37,7 @@ SAME_AS_CLEAN = {
     "footnote": CLEAN + "\nSource: the registry\n",
     "padded footnote": CLEAN + "3 rows exported,,\n",
     "total": CLEAN + "Total,1234.25,\n",
+    "summary rows": CLEAN + "Mean,617.1,\nStd. dev.,873.1,\nN,2,\nSource: the registry\n",
     "header again": CLEAN.replace("165", "größe cm,re.74,sex\n165"),
     "spaces": CLEAN.replace(",", " , "),
     "trailing delimiter": CLEAN.replace("F\n", "F,\n"),
@@ -116,6 +117,7 @@ def test_is_refused_with_the_cause(write, text, message):
         ("y\n1.5\n2\n", {}, [1.5, 2]),
         (",y\nr1,1\nr2,2\n", {}, [1, 2]),
         ("g,y\ntotal,1\npartial,2\ntotal,3\n", {}, [1, 2, 3]),
+        ("state,y\nSC,1\nSD,2\nTotal,3\n", {}, [1, 2]),
         ("x,y\n1,5%\n", {"text": ["y"], "derive": {"y": "rtrim(y, '%')::double"}}, [5]),
     ],
 )
@@ -143,6 +145,12 @@ def test_a_long_file_is_read_alike_whichever_columns_are_used(write, monkeypatch
         load(write(text.replace("é300", '"é').replace("é302", 'é"')), ["y"])
     with pytest.raises(SourceError, match="line 702: the text is not UTF-8"):
         load(write(text.replace("é", "e").replace("e700", "é"), encoding="cp1252"), ["y"])
+
+
+@pytest.mark.parametrize("encoding", ["windows", "hex"])
+def test_an_unknown_encoding_is_named(write, encoding):
+    with pytest.raises(SourceError, match=f"'{encoding}' is not known"):
+        load(write(CLEAN), encoding=encoding)
 
 
 def test_utf_16_without_its_mark_is_not_taken_for_utf_8(write):
@@ -185,7 +193,8 @@ def test_what_pandas_writes_is_read_exactly(tmp_path_factory, numbers, marks, wo
     path = tmp_path_factory.mktemp("csv") / "a.csv"
     frame = pd.DataFrame({"x": [0.5, *numbers], "g": f"<{word}>"})
     frame.to_csv(path, sep=marks[0], decimal=marks[1], index=False)
-    assert values(load(path, ["x", "g"]).frame()) == values(frame)
+    composed = frame.assign(g=frame.g.str.normalize("NFC"))  # two spellings of é are one level
+    assert values(load(path, ["x", "g"]).frame()) == values(composed)
 
 
 def test_a_spreadsheet_with_a_title_notes_and_a_total(tmp_path):

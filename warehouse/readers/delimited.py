@@ -3,7 +3,6 @@
 import codecs
 import csv
 import io
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -15,7 +14,15 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from warehouse.errors import SourceError
-from warehouse.readers.grid import HEAD_ROWS, Grid, find_header, holds_data, read_grid, tidy_names
+from warehouse.readers.grid import (
+    HEAD_ROWS,
+    Grid,
+    find_header,
+    holds_data,
+    looks_like_prose,
+    read_grid,
+    tidy_names,
+)
 from warehouse.readers.scan import Loaded
 from warehouse.source import Source
 
@@ -60,6 +67,7 @@ def _start_of(path: Path, encoding: str) -> str:
     """The first lines. The rest is decoded only to name the line of any byte that is wrong."""
     start, lines = "", 0
     try:
+        "".encode(encoding)  # refuses codecs that are not for text
         with pa.input_stream(path) as stream:  # unpacks .gz
             for text in codecs.iterdecode(iter(lambda: stream.read(_BLOCK_BYTES), b""), encoding):
                 start = start or text
@@ -169,7 +177,8 @@ def _spans_lines(column: pa.Array) -> bool:
 
 def _is_note(line: str, delimiter: str) -> bool:
     """Prose, as opposed to a row of data that was cut short."""
-    return bool(re.search(r"[^\W\d] |\d [^\W\d]|:", line.split(delimiter)[0]))
+    first_cell = line.split(delimiter)[0]
+    return looks_like_prose(first_cell) or ":" in first_cell
 
 
 def _check_quotes(grid: Grid, delimiter: str) -> None:

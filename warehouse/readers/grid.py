@@ -19,7 +19,12 @@ from warehouse.source import Source
 
 HEAD_ROWS = 200
 
-_TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average|summe|gesamt):?", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand )?(totals?|sum|mean|median|average|summe|gesamt):?", re.IGNORECASE)
+# Summaries only below a total: elsewhere, SD may be South Dakota and Max a name.
+_STATISTIC = re.compile(
+    r"(n|count|s[de]m?|(std?|standard)\.? ?(dev|err)\w*\.?|std|variance|(min|max)(imum)?):?",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -134,15 +139,16 @@ def _data_rows(names: list[str], cells: list[pa.ChunkedArray]) -> np.ndarray:
     for index in np.flatnonzero(keep)[:1]:  # a rule under the header
         keep[index] = any(column[index].as_py().strip("-=–—") for column in cells)
     for index in np.flatnonzero(keep)[:-HEAD_ROWS:-1]:
-        if not _is_footer(cells, index):
+        filled = [(column, text) for column in cells if (text := column[index].as_py())]
+        column, label = filled[0]
+        is_note = len(filled) == 1 < len(cells) and looks_like_prose(label)
+        # A label that other rows also carry is a level, and its row is data.
+        if (is_note or _TOTAL.fullmatch(label)) and pc.index(column, label).as_py() == index:
+            keep[index : index + 1 if is_note else None] = False
+        elif not _STATISTIC.fullmatch(label):
             break
-        keep[index] = False
     return keep
 
 
-def _is_footer(cells: list[pa.ChunkedArray], index: int) -> bool:
-    filled = [(column, text) for column in cells if (text := column[index].as_py())]
-    column, first = filled[0]
-    is_note = len(filled) == 1 and len(cells) > 1 and bool(re.search(r"[^\W\d] |\d [^\W\d]", first))
-    # A label that other rows also carry is a level, and its row is data.
-    return bool(is_note or _TOTAL.fullmatch(first)) and pc.index(column, first).as_py() == index
+def looks_like_prose(text: str) -> bool:
+    return bool(re.search(r"[^\W\d] |\d [^\W\d]", text))
