@@ -60,7 +60,7 @@ def _candidates(model: TargetLoss) -> tuple[Floats, Floats]:
 
 
 def _choose(losses: Floats, weights: Floats) -> int:
-    """Go at most halfway from the mildest candidate within a standard error of the best, to it.
+    """The mildest candidate within a standard error of the best.
 
     With a few dozen rows, the best is often a fluke that does worse than no reweighting. Nor can
     they show the gain from a slight step, which risks little, so it is taken unless it is seen
@@ -68,14 +68,12 @@ def _choose(losses: Floats, weights: Floats) -> int:
     """
 
     def behind(other: int) -> tuple[Floats, Floats]:
-        excess = losses - losses[other]
-        means = excess @ weights
-        return means, np.sqrt((excess - means[:, None]) ** 2 @ weights**2)
+        by_row = losses - losses[other]
+        means = by_row @ weights
+        return means, np.sqrt((by_row - means[:, None]) ** 2 @ weights**2)
 
-    best = int(np.nanargmin(losses @ weights))
-    means, errors = behind(best)
-    halfway = (best + int(np.argmax(means <= errors))) // 2
-    chosen = int(np.nanargmin(means[: halfway + 1]))
+    excess, errors = behind(int(np.nanargmin(losses @ weights)))
+    chosen = int(np.argmax(excess <= errors))
     slight = min(_SLIGHT_STEP, len(losses) - 1)
     harm, errors = behind(0)
     return max(chosen, slight) if harm[slight] <= 2 * errors[slight] else chosen
