@@ -26,6 +26,7 @@ class Balanced:
     weights: Floats  # (n,), summing to 1
     multipliers: Floats  # (p,)
     misses: Floats  # (p,), how far each constraint is from being met
+    spread: Floats | None = None  # (p, p) covariance before the last, tiny step, if there was one
 
 
 def covariance(features: Floats, weights: Floats, means: Floats) -> Floats:
@@ -76,12 +77,14 @@ def _newton(features: Floats, base: Floats, goal: Floats, slack: Floats, start: 
     hopeless = np.log(base.min()) - 1e-6 if not slack.any() else -np.inf
     multipliers, exponents = start, start @ features
     value, weights = dual(multipliers, exponents)
+    spread = None
     for _ in range(_MAX_STEPS):
         means = features @ weights
         misses = means - goal + slack * multipliers
         if np.abs(misses).max(initial=0) < TOLERANCE:
-            return Balanced(True, weights, multipliers, misses)
-        root = inverse_root(covariance(features, weights, means) + np.diag(slack))
+            return Balanced(True, weights, multipliers, misses, spread)
+        spread = covariance(features, weights, means)
+        root = inverse_root(spread + np.diag(slack))
         step = -root.T @ (root @ misses)
         promised = step @ misses
         if value < hopeless or promised > -1e-26:

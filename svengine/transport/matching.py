@@ -25,6 +25,7 @@ class Matching:
     weights: Floats
     slack: Floats  # by moment; infinite where it is not matched
     share: float = 1.0  # of the gaps that the weights aim to close
+    spread: Floats | None = None  # as the solver left it; the matched moments come first
 
 
 def fewest_rows(base: Floats, counts: Floats | None = None) -> float:
@@ -44,7 +45,7 @@ def match_exactly(features: Features) -> Matching:
             f"No weights match the target's moments of {names}: taken together, they lie outside "
             "what the source covers. Match fewer variables, or use match='guided'."
         )
-    return Matching(solved.weights, slack)
+    return Matching(solved.weights, slack, spread=solved.spread)
 
 
 def match_guided(features: Features, advice: Guide, sample: Sample) -> Matching:
@@ -64,7 +65,7 @@ def match_guided(features: Features, advice: Guide, sample: Sample) -> Matching:
         solved = features.move_to(advice.slack, share)
         enough = solved.converged and effective_size(solved.weights, sample.counts) >= floor
         if enough:
-            best = Matching(solved.weights, advice.slack, share)
+            best = Matching(solved.weights, advice.slack, share, solved.spread)
         if enough and share == 1:
             break
         share, step = share + (step if enough else -step), step / 2

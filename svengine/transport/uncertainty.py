@@ -70,7 +70,8 @@ def _variance(
     used = np.isfinite(matching.slack)
     rows = features.matrix if used.all() else features.matrix[used]
     means = rows @ weights
-    spread = covariance(rows, weights, means)
+    spread = covariance(rows, weights, means) if matching.spread is None else matching.spread
+    spread = spread[: len(rows), : len(rows)]
     root = inverse_root(spread + np.diag(matching.slack[used]))
     slopes = root.T @ (root @ (rows @ (weights * influence)))
     explained = slopes @ rows
