@@ -15,7 +15,7 @@ from svengine.models.least_squares import LeastSquares
 _MAX_STEPS = 100
 # Newton decrements, twice the loss still to gain. The last step is taken, and squares the error.
 _CONVERGED = 1e-15  # low enough to expose separation
-_REFITTED = 1e-11
+_REFITTED = 1e-12
 _SAFE_STEP = 0.5  # below this change in any linear predictor, a Newton step cannot overshoot
 
 

@@ -75,7 +75,9 @@ def trace_rows(model: Model, budgets: Floats, witness: Floats | None) -> Floats:
     # The fewer the rows, the more often the best branch changes, and the less a search costs.
     searched = budgets[_knots(len(budgets))[::-1]][: int(np.clip(2_500 // len(model.base), 1, 4))]
     for side in SIDES:
-        branches = [(each, kl) for kl in searched for each in explore(model, side, budget=kl)]
+        branches = [
+            (_as_start(each), kl) for kl in searched for each in explore(model, side, budget=kl)
+        ]
         tracks.append(_Track(0, side, budgets, branches))
     _add_witness(rows, tracks, witness)
     # On many rows, one track's knots are as much as memory should hold.
@@ -133,7 +135,7 @@ def _add_witness(landscape: Landscape, pair: list[_Track], witness: Floats | Non
     kl = kl_divergence(witness[live], base[live])
     reached = landscape.evaluate(witness[None], group, None).estimate[0]
     if kl > 0:
-        pair[int(reached > landscape.model.at_base.estimate)].witness = log_ratio, kl
+        pair[int(reached > landscape.model.at_base.estimate)].witness = _as_start(log_ratio), kl
 
 
 def _follow(landscape: Landscape, tracks: list[_Track]) -> None:
@@ -159,7 +161,7 @@ def _solve(landscape: Landscape, jobs: Iterator[tuple[_Track, int, Floats]], kee
             if value < best:
                 track.values[index] = value
                 if keep:
-                    track.knots[index] = log_ratio
+                    track.knots[index] = _as_start(log_ratio)
 
 
 def _curves(model: Model, pair: list[_Track]) -> Floats:
@@ -168,6 +170,11 @@ def _curves(model: Model, pair: list[_Track]) -> Floats:
     return np.array(
         [t.side * np.minimum.accumulate(np.minimum(t.values, t.side * estimate)) for t in pair]
     )
+
+
+def _as_start(log_ratio: Floats) -> Floats:
+    """A start needs few digits, and on many rows the starts are much of the memory."""
+    return log_ratio.astype(np.float32)
 
 
 def _knots(count: int) -> list[int]:

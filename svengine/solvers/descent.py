@@ -104,14 +104,11 @@ def finish(landscape: Landscape, starts: Floats, group: Ints, goal: Goal) -> Opt
     ends = descend(landscape, starts, group, goal, EXACT)
     gap = np.abs(goal.side * landscape.model.at_base.estimate - goal.target)
     rounding = 1e-13 * (np.abs(ends.height) + landscape.model.scale)
-    allowed = 1e-8 * gap + rounding
-    off = np.isfinite(ends.value) & (np.abs(ends.height - goal.target) > allowed)
+    off = np.isfinite(ends.value) & (np.abs(ends.height - goal.target) > 1e-8 * gap + rounding)
     if off.any():
         landed = descend(landscape, ends.log_ratio[off], group[off], goal.select(off), _LANDING)
         for field, values in zip(ends, landed, strict=True):
             field[off] = values
-        # What still falls short is held back by the limit on collapse, and that is no flip.
-        ends.value[ends.height - goal.target > allowed] = np.inf
     return ends
 
 
@@ -124,15 +121,18 @@ def _descend(
 ) -> Optima:
     count = len(starts)
     ends = Optima(np.empty(starts.shape), np.full(count, np.inf), np.empty(count), np.empty(count))
-    opening = np.maximum(starts - starts.max(axis=1, keepdims=True), 2 * FLOOR)
-    now = _visit(landscape, opening, np.arange(count), group, goal.side, None)
+    move = np.maximum(starts - starts.max(axis=1, keepdims=True), 2 * FLOOR, dtype=float)
+    now = _visit(landscape, move, np.arange(count), group, goal.side, None)
     pace, trust = np.full(count, precision.first_pace), np.ones(count)
+    walled = np.zeros(count, dtype=bool)  # whether a step collapsed since the last full one
 
     for step in range(precision.steps + 1):
         stride, value, arrived = _review(now, goal, precision, landscape.model)
         done = arrived | np.isnan(now.height) | (trust < 1e-7) | (step == precision.steps)
         if goal.budget is not None:  # any point within the budget counts, not only the last
             value = ends.value[now.member] = np.fmin(value, ends.value[now.member])
+        else:  # short of the target and held back by collapse, which is no flip
+            value[done & walled & ~arrived & (stride > 0)] = np.inf
         if done.any():
             members = now.member[done]
             ends.log_ratio[members], ends.height[members] = now.log_ratio[done], now.height[done]
@@ -143,6 +143,7 @@ def _descend(
             going = ~done
             now, group, goal = now.select(going), group[going], goal.select(going)
             stride, pace, trust = stride[going], pace[going], trust[going]
+            walled = walled[going]
 
         # With nothing left to save, a stride alone closes the gap at a quadratic rate.
         taken = trust * pace * (now.waste > precision.waste * now.kl / 2)
@@ -154,7 +155,8 @@ def _descend(
         trial = _visit(
             landscape, np.maximum(move, FLOOR, out=move), now.member, group, goal.side, now.state
         )
-        worse = ~_improves(now, trial, stride)
+        worse = ~_improves(now, trial, stride, taken)
+        walled = np.isnan(trial.height) | (walled & (worse | (trust < 1)))
         pace = np.where(worse, pace, _next_pace(now, trial, taken, trust * stride, pace))
         trust = np.where(worse, trust * 0.3, np.minimum(trust * 2.5, 1.0))
         if worse.any():
@@ -211,6 +213,7 @@ def _review(
         rest = stride * now.along + stride**2 / 2
         value = np.where(near, now.kl + rest, np.where(hit, now.kl, np.inf))
         stuck = (gain < np.minimum(gap / 4, moved / 10)) | (gain < 1e-6 * gap)
+        value[stuck & ~hit] = np.inf
         arrived = (tidy & hit) | stuck
     else:
         assert goal.budget is not None
@@ -226,11 +229,13 @@ def _review(
     return np.clip(stride, -_MAX_STRIDE, _MAX_STRIDE), value, arrived
 
 
-def _improves(now: _Batch, trial: _Batch, stride: Floats) -> Bools:
+def _improves(now: _Batch, trial: _Batch, stride: Floats, taken: Floats) -> Bools:
     """Compare an augmented Lagrangian: the KL, plus a price on the part of the stride left."""
     left = stride + (trial.height - now.height) / now.spread
     change = trial.kl - now.kl + now.along * (left - stride) + left**2 - stride**2
-    return change <= 1e-12 * np.abs(now.kl) + 1e-15
+    # The last strides change the KL by less than a refit's own error, so only the gap can judge.
+    closing = (taken == 0) & (np.abs(left) < 0.8 * np.abs(stride)) & (np.abs(stride) < 1e-3)
+    return (change <= 1e-12 * np.abs(now.kl) + 1e-15) | closing
 
 
 def _next_pace(now: _Batch, trial: _Batch, taken: Floats, stride: Floats, pace: Floats) -> Floats:

@@ -53,7 +53,7 @@ def sketch(model: Model, size: int) -> Sketch:
     if len(base) <= _FEW_ROWS:
         return Sketch(model, model, None)
     remoteness, square = model.remoteness, influence**2
-    typical = base @ remoteness
+    typical = float(base @ remoteness)
     score = base * (1 + remoteness / typical + square / (base @ square + 1e-300))
     chance = np.minimum(score * (size / score.sum()), 1.0)
     order = np.argsort(influence)

@@ -179,3 +179,15 @@ def test_screening_on_a_sketch_ends_at_the_exact_optimum(estimand, monkeypatch):
     sketched = sv.s_value(df, estimand)
     monkeypatch.setattr("svengine.solvers.sketch._FEW_ROWS", 10**9)
     assert sketched.kl == approx(sv.s_value(df, estimand).kl, rel=1e-5)
+
+
+@pytest.mark.parametrize("along", [None, "e"])
+def test_rounding_error_in_a_refit_does_not_hide_a_flip(along):
+    df = simulated()
+    noisy = sv.Custom(
+        ["y"],
+        function=lambda w, d: w @ d.y + 1e-11 * np.sin(1e15 * w[0]),
+        gradient=lambda w, d: d.y,
+    )
+    exact = sv.s_value(df, sv.Mean("y"), along, threshold=0.4)
+    assert sv.s_value(df, noisy, along, threshold=0.4).kl == approx(exact.kl)
