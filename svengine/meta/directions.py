@@ -136,4 +136,6 @@ def _common_pattern(
     base = size @ shares / (size @ shares).sum()
     flipped = tilt_to_mean(base, effects - base @ effects, -distance) if signal_share > 0 else None
     needed = np.inf if flipped is None else kl_divergence(flipped, base) / signal_share
+    if needed > -np.log(base[base > 0].min()):  # more than all the weight on the rarest cell costs
+        needed = np.inf
     return float(chdtrc(df, wald)), float(needed)

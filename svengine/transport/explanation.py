@@ -22,7 +22,7 @@ def matched_names(features: Features, matching: Matching) -> list[str]:
 def balance_table(features: Features, advice: Guide, matching: Matching, guided: bool) -> Columns:
     variables, owners = features.variables, features.owners
     used = np.isfinite(matching.slack)
-    goals = np.array([goal for each in variables for goal in each.goals])
+    goals = np.array([goal * (1 - each.unseen) for each in variables for goal in each.goals])
     weighted = features.means(matching.weights)
     strength = used * (matching.share * advice.strength[owners] if guided else 1.0)
     if guided:  # a spare square has odds of its own

@@ -100,4 +100,5 @@ def _shares(name: str, source: Sample, given: Mapping[Any, float], guided: bool)
         moments = [[*moments, "share of unlisted levels"][at] for at in kept]
     values = indicators(name, recode(codes, groups), len(moments))
     goals = sums_by(groups, shares)
-    return Variable(name, moments, values, goals, lacking=lacking, unsupported=unsupported)
+    share = sum(unseen.values())
+    return Variable(name, moments, values, goals, None, False, lacking, unsupported, share)

@@ -113,10 +113,9 @@ def _levels(name: str, source: Sample, target: Sample, guided: bool) -> Variable
     unseen = {their_names[at]: shares[at] / shares.sum() for at in np.flatnonzero(position < 0)}
     lacking, unsupported = unseen_levels(name, unseen)
     values = indicators(name, recode(codes, groups), len(moments))
-    if (position < 0).all():  # nothing to aim at
-        return Variable(
-            name, moments, values, observed_mean(values, source.base), None, False, lacking, True
-        )
-    theirs = indicators(name, recode(their_codes, recode(position, groups)), len(moments))
-    goals = observed_mean(theirs, target.base)
-    return Variable(name, moments, values, goals, theirs, False, lacking, unsupported)
+    theirs, goals = None, observed_mean(values, source.base)
+    if (position >= 0).any():  # else there is nothing to aim at
+        theirs = indicators(name, recode(their_codes, recode(position, groups)), len(moments))
+        goals = observed_mean(theirs, target.base)
+    share = sum(unseen.values())
+    return Variable(name, moments, values, goals, theirs, False, lacking, unsupported, share)

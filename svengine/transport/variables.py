@@ -32,6 +32,7 @@ class Variable:
     spare_square: bool = False  # the last moment is a square, to be matched only on evidence
     lacking: str = ""  # what the target has and the source does not
     unsupported: bool = False  # that is a large part of the target
+    unseen: float = 0.0  # the target's share in levels that the source lacks; `goals` leave it out
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,14 @@ def test_identifiers_and_site_labels_are_harmless():
     assert any("'site' has levels that the source lacks" in note for note in result.notes)
 
 
+def test_balance_shows_the_targets_own_shares_when_the_source_lacks_a_level():
+    source = population().assign(region="north")
+    other = target().assign(region=lambda df: np.where(df.index % 10, "south", "north"))
+    for given in (other, {"region": {"north": 0.1, "south": 0.9}}):
+        balance = sv.transfer(source, given, MEAN).balance.set_index("variable")
+        assert balance.loc["region", ["source", "target"]].tolist() == pytest.approx([1, 0.1])
+
+
 def test_stops_short_of_a_far_target_and_widens_the_interval():
     result = sv.transfer(population(), target(shift=2.6)[["x"]], MEAN)
     assert 50 <= result.ess < 55
