@@ -1,5 +1,6 @@
 """What each of our processes does to itself. Light, since it runs before the heavy imports."""
 
+import atexit
 import gc
 import multiprocessing
 import os
@@ -20,6 +21,7 @@ def prepare_environment() -> None:
     # Logs still reach the Prefect API. The terminal gets our own summary.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     _collect_garbage_rarely()
+    atexit.register(gc.freeze)  # or exiting spends a second on one last search for garbage
 
 
 @cache

@@ -1,7 +1,8 @@
 """The public door: data frames in, frozen results out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,12 +14,14 @@ from svengine.display import ShiftCurve
 from svengine.errors import ArgumentError, DataError, SvengineError
 from svengine.estimands import Estimand
 from svengine.learned import Learned
+from svengine.models.base import Model
 from svengine.problem import Problem, prepare, sample_for
 from svengine.results import OVERALL, Audit, Columns, SValue, stacked
 from svengine.sample import Sample
 from svengine.verdict import decide, significant_directions, worst_direction
 
 Along = str | Sequence[str] | Learned
+T = TypeVar("T")
 
 
 def s_value(
@@ -117,20 +120,33 @@ def audit_terms(
     A term that fails gets its error in place of an audit, and does not stop the others.
     """
     sample = sample_for(df, estimand, weights, cluster, weight_kind)
-    every_term, bind_term = estimand.bind_terms(sample)
     auditor = _Auditor(estimand, sample, directions, curves, threshold, expect, bins, cutoff)
-    audits: dict[str, Audit | SvengineError] = {}
-    for term in every_term if terms is None else terms:
-        try:
-            audits[term] = auditor.audit(Problem(sample, bind_term(term)))
-        except SvengineError as error:
-            audits[term] = error
-    return audits
+    return {
+        term: _or_error(auditor.audit, Problem(sample, model))
+        if isinstance(model, Model)
+        else model
+        for term, model in _bind_each(estimand, sample, terms).items()
+    }
 
 
 def terms(df: pd.DataFrame, estimand: Estimand) -> list[str]:
     """The terms that `audit_terms` takes, found without fitting."""
     return estimand.terms(sample_for(df, estimand))
+
+
+def _bind_each(
+    estimand: Estimand, sample: Sample, terms: Sequence[str] | None
+) -> dict[str, Model | SvengineError]:
+    """All terms are bound before any is solved, which frees the design matrix for the solving."""
+    every_term, bind_term = estimand.bind_terms(sample)
+    return {term: _or_error(bind_term, term) for term in (every_term if terms is None else terms)}
+
+
+def _or_error(step: Callable[[Any], T], argument: Any) -> T | SvengineError:
+    try:
+        return step(argument)
+    except SvengineError as error:
+        return error.with_traceback(None)  # whose frames would keep the data alive
 
 
 def _direction(problem: Problem, estimand: Estimand, along: Along, bins: Bins) -> Direction:

@@ -15,7 +15,7 @@ from svengine.solvers.starts import CellStarts
 
 _EXACT_SCREEN_ROWS = 1_000  # beyond these, a model that needs every row is screened approximately
 _OPENING_VALUES = 20_000  # starts × values per start, for one direction
-_FURTHER_VALUES = 30_000
+_FURTHER_VALUES = 12_000
 _FEW_ROWS = 800
 
 
@@ -61,7 +61,7 @@ def _explore(cells: ExpandedCells, side: float, goal: float, gap: float) -> dict
     found = _run_each(run, {g: source.opening(count) for g, source in sources.items()}, side, goal)
     # Cells of few rows have erratic fits, which mix in ways that single cells do not reveal.
     few_rows = len(cells.model.base) <= _FEW_ROWS
-    count = cells.affordable(_FURTHER_VALUES, 10, 200)
+    count = cells.affordable(_FURTHER_VALUES * (3 if few_rows else 1), 10, 200)
     further = {
         group: source.further(count)
         for group, source in sources.items()
