@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from svengine.arrays import Floats, Ints
+from svengine.arrays import Floats, Ints, blocks
 from svengine.display import format_number
 from svengine.sample import as_numbers, is_quantity
 
@@ -46,22 +46,20 @@ def bins_or_levels(column: pd.Series, count: int, weights: Floats | None) -> Par
     if not is_quantity(column):
         return by_level(column)
     values = as_numbers(column)
-    order = np.argsort(values)
-    ordered = values[order]
+    ordered = np.sort(values)
     ordered = ordered[: np.searchsorted(ordered, np.nan)]
     if np.count_nonzero(ordered[1:] != ordered[:-1]) < count:
         return by_level(column)
 
     before = np.arange(len(ordered) + 1.0)
     if weights is not None:
-        before[1:] = np.cumsum(weights[order[: len(ordered)]])
+        before[1:] = np.cumsum(weights[np.argsort(values)[: len(ordered)]])
     ends = _bin_ends(ordered, before, count)
     starts = np.append(0, ends[:-1])
-    codes = np.full(len(values), -1)
-    codes[order[: len(ordered)]] = np.repeat(np.arange(len(ends)), ends - starts)
     low, high = ordered[starts], ordered[ends - 1]
+    codes = _bin_codes(values, low)
     if column.dtype.kind in "mM":
-        shown = column.iloc[order[np.append(starts, ends - 1)]].astype(str).tolist()
+        shown = column.sort_values().iloc[np.append(starts, ends - 1)].astype(str).tolist()
         low = high = np.full(len(ends), np.nan)
     else:
         shown = _distinct_numbers(np.append(low, high), whole=column.dtype.kind in "iu")
@@ -78,6 +76,16 @@ def _bin_ends(ordered: Floats, before: Floats, count: int) -> Ints:
     nearer_left = (marks - before[left] < before[right] - marks - 1e-9) & (left > 0)
     cuts = np.where(nearer_left | (right == len(ordered)), left, right)
     return np.unique(np.append(cuts[cuts > 0], len(ordered)))
+
+
+def _bin_codes(values: Floats, lows: Floats) -> Ints:
+    """−1 where missing. Comparing with every edge is several times quicker than bisecting."""
+    codes = np.empty(len(values), dtype=np.intp)
+    for block in blocks(len(values), len(lows) // 8):
+        reached = (values[block] >= lows[:, None]).view(np.uint8)
+        codes[block] = reached.sum(axis=0, dtype=np.min_scalar_type(len(lows)))
+    codes -= 1
+    return codes
 
 
 def _tails(ordered: Floats, before: Floats, ends: Ints) -> Floats:

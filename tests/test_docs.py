@@ -44,11 +44,15 @@ def test_python_examples_run(page, in_demo):
         exec(compile(block, f"{page.name}, example {number}", "exec"), names)
 
 
-@pages_with("sql")
-def test_queries_run(page, in_demo):
-    for block in blocks(page, "sql"):
-        result = svengine("query", block)
-        assert result.code == 0, result.stderr
+def commands(page):
+    lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("svengine ")]
+
+
+def test_commands_on_the_warehouse_run(in_demo):
+    shown = [each for page in PAGES for each in commands(page)]
+    shown = [each for each in shown if each[0] in ("query", "export", "prune", "report")]
+    assert shown and [each for each in shown if "--run" not in each and svengine(*each).code] == []
 
 
 @pages_with("toml")
@@ -58,9 +62,7 @@ def test_spec_fragments_are_toml(page):
 
 def test_the_readmes_own_audit_runs(in_demo):
     Path("mine.toml").write_text(blocks(PAGES[0], "toml")[0])
-    lines = [line for block in blocks(PAGES[0], "sh") for line in block.splitlines()]
-    commands = [shlex.split(line, comments=True)[1:] for line in lines if "mine.toml" in line]
-    assert [svengine(*each).code for each in commands if each[0] != "schedule"] == [0, 0]
+    assert [svengine(*each).code for each in commands(PAGES[0]) if each[0] != "schedule"] == [0, 0]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -39,30 +39,41 @@ class _Track:
         self.values = np.full(len(self.budgets), np.inf)
 
     def knot_starts(self) -> Iterator[tuple[int, Floats]]:
-        jobs = [(index, branch) for index in _knots(len(self.budgets)) for branch in self.branches]
-        if self.witness is not None:
-            nearest = int(np.argmin(np.abs(self.budgets - self.witness[1])))
-            if math.isclose(self.budgets[nearest], self.witness[1]):  # already searched in full
-                jobs = [job for job in jobs if job[0] != nearest]
-            jobs.append((nearest, self.witness))
-        for index, (log_ratio, kl) in jobs:
-            yield index, log_ratio * np.sqrt(self.budgets[index] / kl)
+        for index in _knots(len(self.budgets)):
+            # At the flip itself, the s-value's search has been more thorough than any here.
+            if self.witness is None or not math.isclose(self.budgets[index], self.witness[1]):
+                for log_ratio, kl in self.branches:
+                    yield index, log_ratio * np.sqrt(self.budgets[index] / kl)
+        yield from self._witness_start()
 
     def other_starts(self) -> Iterator[tuple[int, Floats]]:
-        radii, known = np.sqrt(self.budgets), sorted(self.knots)
+        knots = dict(self.knots)  # as they stand now, since solving adds to them
+        radii, known = np.sqrt(self.budgets), sorted(knots)
         nodes = [0.0, *radii[known].tolist()]
         smooth = not self.forks and len(known) == _KNOTS
         for index, radius in enumerate(radii.tolist()):
             if smooth and index not in known:
-                start = np.zeros_like(self.knots[known[0]])
+                start = np.zeros_like(knots[known[0]])
                 for share, knot in zip(_interpolation(nodes, radius)[1:], known, strict=True):
-                    start += share * self.knots[knot]
+                    start += share * knots[knot]
                 yield index, start
             elif not smooth:
                 # The best branch may change between two knots, so try that of each.
                 before, after = [k for k in known if k < index], [k for k in known if k > index]
                 for knot in before[-1:] + after[:1]:
-                    yield index, self.knots[knot] * (radius / radii[knot])
+                    yield index, knots[knot] * (radius / radii[knot])
+
+    def restart(self) -> Iterator[tuple[int, Floats]]:
+        """Forget the values, and start each budget again from its solution."""
+        self.values[:] = np.inf
+        yield from self.knots.items()
+        yield from self._witness_start()
+
+    def _witness_start(self) -> Iterator[tuple[int, Floats]]:
+        if self.witness is not None:
+            log_ratio, kl = self.witness
+            nearest = int(np.argmin(np.abs(self.budgets - kl)))
+            yield nearest, log_ratio * np.sqrt(self.budgets[nearest] / kl)
 
 
 def trace_rows(model: Model, budgets: Floats, witness: Floats | None) -> Floats:
@@ -98,12 +109,14 @@ def trace_cells(
     tracks = [_Track(group, side, budgets[group], []) for group in groups for side in SIDES]
     screen = screening(cells)
     _find_branches(screen, tracks, knot=-1)
-    if screen is cells and len(budgets[0]) >= _KNOTS:  # more branches cost little here
+    if len(budgets[0]) >= _KNOTS:
         _find_branches(screen, tracks, knot=1)
     pairs = [tracks[2 * group : 2 * group + 2] for group in groups]
     for pair, witness in zip(pairs, witnesses, strict=True):
         _add_witness(cells, pair, witness)
-    _follow(cells, tracks)
+    _follow(screen, tracks, keep=screen is not cells)
+    if screen is not cells:  # each point is then finished on the model itself, from close by
+        _solve(cells, ((t, *job) for t in tracks for job in t.restart()), keep=False)
     return [_curves(model, pair) for pair in pairs]
 
 
@@ -138,10 +151,11 @@ def _add_witness(landscape: Landscape, pair: list[_Track], witness: Floats | Non
         pair[int(reached > landscape.model.at_base.estimate)].witness = _as_start(log_ratio), kl
 
 
-def _follow(landscape: Landscape, tracks: list[_Track]) -> None:
+def _follow(landscape: Landscape, tracks: list[_Track], keep: bool = False) -> None:
+    """Solve every budget. With `keep`, the tracks hold on to all the solutions."""
     _solve(landscape, ((t, *job) for t in tracks for job in t.knot_starts()), keep=True)
-    _solve(landscape, ((t, *job) for t in tracks for job in t.other_starts()), keep=False)
-    for track in tracks:
+    _solve(landscape, ((t, *job) for t in tracks for job in t.other_starts()), keep)
+    for track in [] if keep else tracks:
         track.knots.clear()
 
 

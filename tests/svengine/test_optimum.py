@@ -191,3 +191,12 @@ def test_rounding_error_in_a_refit_does_not_hide_a_flip(along):
     )
     exact = sv.s_value(df, sv.Mean("y"), along, threshold=0.4)
     assert sv.s_value(df, noisy, along, threshold=0.4).kl == approx(exact.kl)
+
+
+@pytest.mark.parametrize("estimand", [sv.GLM("yes ~ x + z", "x"), sv.OLS("y ~ x | site")], ids=repr)
+@pytest.mark.parametrize("along", ["e", "g"])
+def test_curves_traced_on_an_approximation_end_exact(estimand, along, monkeypatch):
+    df = simulated(3_000)
+    screened = sv.shift_curve(df, estimand, along)
+    monkeypatch.setattr("svengine.solvers.directional._EXACT_SCREEN_ROWS", 10**9)
+    pd.testing.assert_frame_equal(screened, sv.shift_curve(df, estimand, along), atol=2e-4)
