@@ -188,8 +188,10 @@ class _Auditor:
             raise ArgumentError(f"Give the threshold that the {self.estimand.term} has to meet.")
         self.expect = self.expect or self.estimand.expect
         wanted = self.estimand.covariates if self.directions is None else self.directions
-        wanted = [wanted] if isinstance(wanted, str | Learned) else wanted
+        wanted = [wanted] if isinstance(wanted, str | Learned) else list(wanted)
         self._wanted = {() if isinstance(a, Learned) else columns_named(a): a for a in wanted}
+        if any(isinstance(a, Learned) and a != self._wanted[()] for a in wanted):
+            raise ArgumentError("An audit takes one learned direction; give it all the columns.")
         if (OVERALL,) in self._wanted:
             raise ArgumentError(f"A direction may not be named {OVERALL!r}; rename the column.")
 

@@ -132,6 +132,11 @@ def test_an_identifier_among_the_directions_rules_out_stable():
     assert audit.verdict == "undetermined" and "identifier" in audit.results["id"].note
 
 
+def test_a_second_learned_direction_is_refused_and_not_dropped():
+    with pytest.raises(sv.ArgumentError, match="one learned direction"):
+        sv.audit(DF, SLOPE, [sv.Learned(["e"]), sv.Learned(["z"])])
+
+
 def test_a_baseline_never_moves():
     df = DF.assign(g=pd.Categorical(DF.g, list("cbad")))
     audits = sv.audit_terms(df[df.g != "c"], sv.OLS("y ~ x + g"), ["x", "g[T.b]", "g[T.d]"])
