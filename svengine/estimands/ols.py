@@ -10,8 +10,14 @@ from svengine.design import Design
 from svengine.estimands.regression import Regression, require_spare_rows
 from svengine.models.base import Model
 from svengine.models.basis import find_basis
-from svengine.models.gram import GramModel, Table
-from svengine.models.least_squares import AbsorbedModel, Groups, LeastSquares, fill_residual
+from svengine.models.gram import Table
+from svengine.models.least_squares import (
+    AbsorbedModel,
+    Groups,
+    LeastSquares,
+    LeastSquaresModel,
+    fill_residual,
+)
 from svengine.sample import Sample
 
 
@@ -39,7 +45,7 @@ class OLS(Regression):
             if scale == 0 and abs(estimate) < 1e-12 * np.abs(contrast).sum() * np.ptp(outcome):
                 estimate = 0.0  # an exact fit has no error beside which rounding would vanish
             rule = LeastSquares(contrast, estimate, scale)
-            model = GramModel(table, rule, basis.rank)
+            model = LeastSquaresModel(table, rule, basis.rank)
             return model if groups is None else AbsorbedModel(model, groups)
 
         return bind_term

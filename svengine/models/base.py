@@ -8,6 +8,7 @@ import numpy as np
 
 from svengine.arrays import Floats, Ints
 from svengine.errors import NotEstimableError
+from svengine.models.equations import Equations
 
 # Weights that leave under a millionth of the information about a term have collapsed: they
 # satisfy its equations only because the term is no longer identified.
@@ -72,6 +73,17 @@ class Model(ABC):
     def remoteness(self) -> Floats:
         """Each row's squared length in those coordinates; times its weight, its leverage."""
         return np.einsum("kn,kn->n", self.features, self.features)
+
+    @cached_property
+    def has_anchors(self) -> bool:
+        """Whether some row is so remote that an optimum may pin the fit to it, or let it go."""
+        leverage = self.base * self.remoteness
+        return bool(leverage.max() > max(0.01, 5 * leverage.mean()))
+
+    @property
+    def score_equations(self) -> Equations | None:
+        """The estimating equations, if the model is a regression on one linear predictor."""
+        return None
 
     def on_rows(self, rows: Ints, base: Floats) -> "Model | None":
         """The same model on a few rows, for cheap screening; None if it has no such form."""

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from svengine.arrays import Bools, Floats, Ints
 from svengine.models.base import Evaluation, Model
+from svengine.models.equations import Equations
 from svengine.models.gram import GramModel, Table, solve_each, unless_collapsed
 from svengine.models.least_squares import LeastSquares
 
@@ -25,6 +26,7 @@ class Family:
 
     loss: Callable[[Floats, Floats], Floats]  # negative log-likelihood, up to a constant
     derivatives: Callable[[Floats, Floats], tuple[Floats, Floats]]  # −loss′ and loss″ in eta
+    bend: Callable[[Floats, Floats], Floats]  # loss‴
     mean: Callable[[Floats], Floats]
     link: Callable[[float], float]
     allows: Callable[[Floats], Bools]
@@ -50,6 +52,7 @@ FAMILIES = {
     "binomial": Family(
         lambda y, eta: np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta))) - y * eta,
         _binomial,
+        lambda y, eta: -np.tanh(eta / 2) * _binomial(y, eta)[1],
         expit,
         lambda mean: np.log(mean / (1 - mean)),
         lambda y: (y >= 0) & (y <= 1),
@@ -58,17 +61,25 @@ FAMILIES = {
     "poisson": Family(
         lambda y, eta: np.exp(eta) - y * eta,
         _poisson,
+        lambda y, eta: np.exp(eta),
         np.exp,
         np.log,
         lambda y: y >= 0,
         "0 or more",
     ),
     "gamma": Family(
-        lambda y, eta: y * np.exp(-eta) + eta, _gamma, np.exp, np.log, lambda y: y > 0, "positive"
+        lambda y, eta: y * np.exp(-eta) + eta,
+        _gamma,
+        lambda y, eta: -y * np.exp(-eta),
+        np.exp,
+        np.log,
+        lambda y: y > 0,
+        "positive",
     ),
     "gaussian": Family(
         lambda y, eta: (y - eta) ** 2 / 2,
         lambda y, eta: (y - eta, np.ones_like(eta)),
+        lambda y, eta: np.zeros_like(eta),
         lambda eta: eta,
         lambda mean: mean,
         np.isfinite,
@@ -200,13 +211,9 @@ class GlmModel(Model):
         part = Likelihood(table, whole.outcome[rows], whole.family, whole.offset[rows])
         return GlmModel(part, self.contrast, self.start, self.variance)
 
-    def extend(self, part: Model, rows: Ints, weights: Floats) -> Floats:
-        assert isinstance(part, GlmModel)
-        fitted, whole = part.likelihood.fit(weights[None], self.start[None]), self.likelihood
-        scores, _ = whole.family.derivatives(whole.outcome, whole.predictor(fitted.coefficients[0]))
-        return scores * (
-            self._against(fitted.hessians)[0] / part.likelihood.curvature @ self.features
-        )
+    @property
+    def score_equations(self) -> Equations:
+        return _ScoreEquations(self)
 
     def _against(self, hessians: Floats) -> Floats:
         """H⁻¹ contrast, for each Hessian H."""
@@ -219,3 +226,37 @@ class GlmModel(Model):
         values = np.vstack([self.features * root, scores / whole.curvature / root])
         step = LeastSquares(self.contrast, self.at_base.estimate, scale=1.0)
         return GramModel(Table(values, self.base), step)
+
+
+class _ScoreEquations(Equations):
+    def __init__(self, model: GlmModel) -> None:
+        self.likelihood = whole = model.likelihood
+        self.design, self.start, self.at_start = (
+            model.features,
+            model.start,
+            whole.predictor(model.start),
+        )
+        scores = whole.family.derivatives(whole.outcome, self.at_start)[0]
+        self.spread = float(np.sqrt(model.base @ scores**2)) / whole.curvature  # β's unit
+        length = float(np.linalg.norm(model.contrast))
+        self.contrast, self.unit = model.contrast / length, self.spread * length
+        self.variance = model.variance / length**2
+
+    def respond(self, rows: slice, predictor: Floats) -> tuple[Floats, Floats]:
+        whole = self.likelihood
+        scores, curvatures = whole.family.derivatives(*self._at(rows, predictor))
+        return scores * (1 / whole.curvature / self.spread), curvatures * (1 / whole.curvature)
+
+    def bend(self, rows: slice, predictor: Floats) -> Floats:
+        whole = self.likelihood
+        return whole.family.bend(*self._at(rows, predictor)) * (self.spread / whole.curvature)
+
+    def refit(self, part: Model, weights: Floats) -> tuple[Floats, Floats]:
+        assert isinstance(part, GlmModel)
+        fitted = part.likelihood.fit(weights[None], self.start[None], _REFITTED)
+        hessians = fitted.hessians * (part.likelihood.curvature / self.likelihood.curvature)
+        row = solve_each(hessians, self.contrast[None, :, None])[0, :, 0]
+        return (fitted.coefficients[0] - self.start) / self.spread, row
+
+    def _at(self, rows: slice, predictor: Floats) -> tuple[Floats, Floats]:
+        return self.likelihood.outcome[rows], self.at_start[rows] + self.spread * predictor

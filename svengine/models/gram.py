@@ -148,11 +148,13 @@ class GramModel(Model):
     def on_rows(self, rows: Ints, base: Floats) -> Model:
         values = self.table.values[:, rows]
         grams = self.table.base_gram[0], (values * base) @ values.T
-        if (values[0] == values[0, 0]).all() and min(np.linalg.eigvalsh(grams)[:, 0]) > 0.05:
-            # Bending the rows to the whole's second moments removes most of their sampling error.
+        regular = (values[0] == values[0, 0]).all() and min(np.linalg.eigvalsh(grams)[:, 0]) > 0.05
+        # Bending the rows to the whole's second moments removes most of their sampling error.
+        # An anchor's weight would change out of all proportion.
+        if regular and not self.has_anchors:
             whole, own = np.linalg.cholesky(grams)
             values = whole @ np.linalg.solve(own, values)
-        return GramModel(Table(values, base), self.rule)
+        return type(self)(Table(values, base), self.rule)
 
     def extend(self, part: Model, rows: Ints, weights: Floats) -> Floats:
         assert isinstance(part, GramModel)

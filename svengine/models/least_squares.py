@@ -7,6 +7,7 @@ from scipy import sparse
 
 from svengine.arrays import Floats, Ints
 from svengine.models.base import Evaluation, Model
+from svengine.models.equations import Equations
 from svengine.models.gram import GramModel, Solved, Table, solve_with_contrast, unless_collapsed
 
 
@@ -30,6 +31,32 @@ class LeastSquares:
     def information(self, values: Floats, solved: Solved) -> Floats:
         """The square of the part of the term that the other columns do not explain."""
         return (self.contrast @ values[:-1]) ** 2
+
+
+class LeastSquaresModel(GramModel):
+    rule: LeastSquares
+
+    @property
+    def score_equations(self) -> Equations:
+        return _NormalEquations(self.table.values, self.rule)
+
+
+class _NormalEquations(Equations):
+    def __init__(self, values: Floats, rule: LeastSquares) -> None:
+        self.design, self.residual, self.rule = values[:-1], values[-1], rule
+        length = float(np.linalg.norm(rule.contrast))
+        self.contrast, self.unit, self.variance = rule.contrast / length, rule.scale * length, 1.0
+
+    def respond(self, rows: slice, predictor: Floats) -> tuple[Floats, float]:
+        return self.residual[rows] - predictor, 1.0
+
+    def bend(self, rows: slice, predictor: Floats) -> float:
+        return 0.0
+
+    def refit(self, part: Model, weights: Floats) -> tuple[Floats, Floats]:
+        assert isinstance(part, GramModel)
+        solved = self.rule(part.table.gram(weights[None]))
+        return -solved.right[0, 0, :-1], solved.left[0, 0, :-1] / self.unit
 
 
 def fill_residual(values: Floats, outcome: Floats, base: Floats) -> tuple[Floats, float]:

@@ -14,12 +14,17 @@ import numpy as np
 from svengine.arrays import Floats
 from svengine.models.base import LinearModel, Model
 from svengine.models.quantile import QuantileModel
-from svengine.solvers.descent import CURVE, FLOOR, ROUGH, Goal, descend
+from svengine.solvers.descent import CURVE, ROUGH, Goal, descend
 from svengine.solvers.directional import cell_starts, screening
+from svengine.solvers.dual import dual_of
+from svengine.solvers.interpolation import through
 from svengine.solvers.landscape import ExpandedCells, Landscape, Rows
 from svengine.solvers.linear_curves import SIDES, trace_linear, trace_quantile
-from svengine.solvers.search import SAME_OPTIMUM, explore, leaders
-from svengine.solvers.weights import kl_divergence
+from svengine.solvers.march import March
+from svengine.solvers.newton import Newton
+from svengine.solvers.search import explore
+from svengine.solvers.sketch import Finalists
+from svengine.solvers.weights import SAME_OPTIMUM, kl_divergence, leaders, log_ratio_of
 
 _KNOTS = 4
 
@@ -33,6 +38,7 @@ class _Track:
     witness: tuple[Floats, float] | None = None  # the s-value's optimum, if it is on this side
     forks: bool = False  # whether starts have ended at different optima
     values: Floats = field(init=False)  # side × estimate
+    marched: Floats | float = np.inf  # the same by Newton's method
     knots: dict[int, Floats] = field(default_factory=dict)  # best log ratio at some budgets
 
     def __post_init__(self) -> None:
@@ -49,19 +55,25 @@ class _Track:
     def other_starts(self) -> Iterator[tuple[int, Floats]]:
         knots = dict(self.knots)  # as they stand now, since solving adds to them
         radii, known = np.sqrt(self.budgets), sorted(knots)
-        nodes = [0.0, *radii[known].tolist()]
+        solved = {float(radii[knot]): knots[knot] for knot in known}
+        solved[0.0] = _as_start(np.zeros(1))
         smooth = not self.forks and len(known) == _KNOTS
         for index, radius in enumerate(radii.tolist()):
             if smooth and index not in known:
-                start = np.zeros_like(knots[known[0]])
-                for share, knot in zip(_interpolation(nodes, radius)[1:], known, strict=True):
-                    start += share * knots[knot]
-                yield index, start
+                yield index, through(solved, radius)
             elif not smooth:
                 # The best branch may change between two knots, so try that of each.
                 before, after = [k for k in known if k < index], [k for k in known if k > index]
                 for knot in before[-1:] + after[:1]:
                     yield index, knots[knot] * (radius / radii[knot])
+
+    def repairs(self, origin: float) -> Iterator[tuple[int, Floats]]:
+        """Where a budget did worse than a smaller one, go on from a solution within it."""
+        knots, best = dict(self.knots), np.minimum.accumulate(self.values)
+        behind = self.values > best + SAME_OPTIMUM * np.abs(best - self.side * origin)
+        for index in np.flatnonzero(behind | np.isinf(self.values)).tolist():
+            if smaller := [knot for knot in knots if knot < index]:
+                yield index, knots[min(smaller, key=self.values.__getitem__)]
 
     def restart(self) -> Iterator[tuple[int, Floats]]:
         """Forget the values, and start each budget again from its solution."""
@@ -82,19 +94,48 @@ def trace_rows(model: Model, budgets: Floats, witness: Floats | None) -> Floats:
         return trace_quantile(model, None, budgets)
     if isinstance(model, LinearModel):
         return trace_linear(model.base, model.values, budgets)
-    rows, tracks = Rows(model), []
+    rows, tracks = Rows(model), [_Track(0, side, budgets, []) for side in SIDES]
     # The fewer the rows, the more often the best branch changes, and the less a search costs.
     searched = budgets[_knots(len(budgets))[::-1]][: int(np.clip(2_500 // len(model.base), 1, 4))]
-    for side in SIDES:
-        branches = [
-            (_as_start(each), kl) for kl in searched for each in explore(model, side, budget=kl)
-        ]
-        tracks.append(_Track(0, side, budgets, branches))
-    _add_witness(rows, tracks, witness)
+    found = {side: {kl: explore(model, side, budget=kl) for kl in searched} for side in SIDES}
+    unsettled = _march(model, tracks, found, witness)
+    if unsettled:
+        _add_witness(rows, tracks, witness)
     # On many rows, one track's knots are as much as memory should hold.
-    for batch in [tracks] if rows.batch_size > 8 else [[track] for track in tracks]:
+    for batch in [unsettled] if rows.batch_size > 8 else [[track] for track in unsettled]:
+        for track in batch:
+            for kl, finalists in found[track.side].items():
+                track.branches += [(_as_start(each), kl) for each in finalists.on_all_rows()]
         _follow(rows, batch)
-    return _curves(model, tracks)
+    return _curves(model, [np.minimum(track.values, track.marched) for track in tracks])
+
+
+def _march(
+    model: Model,
+    tracks: list[_Track],
+    found: dict[float, dict[float, Finalists]],
+    witness: Floats | None,
+) -> list[_Track]:
+    """Trace by Newton's method what it can. Returns the tracks that it has not settled."""
+    if (dual := dual_of(model)) is None:
+        return tracks
+    branches = [
+        (point, kl)
+        for side in SIDES
+        for kl, each in found[side].items()
+        for point in dual.points(each)
+    ]
+    if witness is not None and (kl := kl_divergence(witness, model.base)) > 1e-12:
+        branches.append((dual.point_of(witness), kl))
+    unsettled = []
+    for track in tracks:
+        march = March(Newton(dual), track.side, np.sqrt(track.budgets))
+        # A point's price has the sign of its side.
+        own = [(point, kl) for point, kl in branches if not track.side * point[-1] < 0]
+        if not (march.from_base() and all(march.from_branch(*branch) for branch in own)):
+            unsettled.append(track)
+        track.marched = march.values
+    return unsettled
 
 
 def trace_cells(
@@ -117,7 +158,7 @@ def trace_cells(
     _follow(screen, tracks, keep=screen is not cells)
     if screen is not cells:  # each point is then finished on the model itself, from close by
         _solve(cells, ((t, *job) for t in tracks for job in t.restart()), keep=False)
-    return [_curves(model, pair) for pair in pairs]
+    return [_curves(model, [track.values for track in pair]) for pair in pairs]
 
 
 def _find_branches(cells: ExpandedCells, tracks: list[_Track], knot: int) -> None:
@@ -141,22 +182,23 @@ def _add_witness(landscape: Landscape, pair: list[_Track], witness: Floats | Non
         return
     group = np.array([pair[0].group])
     base = landscape.base[group[0]]
-    live = base > 0
+    kl = kl_divergence(witness, base[: len(witness)])
     witness = np.pad(witness, (0, len(base) - len(witness)))
-    log_ratio = np.zeros(len(base))
-    log_ratio[live] = np.log(np.maximum(witness[live] / base[live], np.exp(FLOOR)))
-    kl = kl_divergence(witness[live], base[live])
     reached = landscape.evaluate(witness[None], group, None).estimate[0]
     if kl > 0:
-        pair[int(reached > landscape.model.at_base.estimate)].witness = _as_start(log_ratio), kl
+        track = pair[int(reached > landscape.model.at_base.estimate)]
+        track.witness = _as_start(log_ratio_of(witness, base)), kl
 
 
 def _follow(landscape: Landscape, tracks: list[_Track], keep: bool = False) -> None:
     """Solve every budget. With `keep`, the tracks hold on to all the solutions."""
     _solve(landscape, ((t, *job) for t in tracks for job in t.knot_starts()), keep=True)
     _solve(landscape, ((t, *job) for t in tracks for job in t.other_starts()), keep)
+    origin = landscape.model.at_base.estimate
+    _solve(landscape, ((t, *job) for t in tracks for job in t.repairs(origin)), keep)
     for track in [] if keep else tracks:
         track.knots.clear()
+        track.branches.clear()
 
 
 def _solve(landscape: Landscape, jobs: Iterator[tuple[_Track, int, Floats]], keep: bool) -> None:
@@ -178,12 +220,10 @@ def _solve(landscape: Landscape, jobs: Iterator[tuple[_Track, int, Floats]], kee
                     track.knots[index] = _as_start(log_ratio)
 
 
-def _curves(model: Model, pair: list[_Track]) -> Floats:
+def _curves(model: Model, values: Sequence[Floats]) -> Floats:
     """Weights within one budget are within every larger one, which makes each curve monotone."""
-    estimate = model.at_base.estimate
-    return np.array(
-        [t.side * np.minimum.accumulate(np.minimum(t.values, t.side * estimate)) for t in pair]
-    )
+    sides = np.array(SIDES)[:, None]
+    return sides * np.minimum.accumulate(np.minimum(values, sides * model.at_base.estimate), axis=1)
 
 
 def _as_start(log_ratio: Floats) -> Floats:
@@ -194,11 +234,3 @@ def _as_start(log_ratio: Floats) -> Floats:
 def _knots(count: int) -> list[int]:
     """Evenly spread positions among `count` budgets, the last one included."""
     return sorted({math.ceil(knot * count / _KNOTS) - 1 for knot in range(1, _KNOTS + 1)})
-
-
-def _interpolation(nodes: list[float], point: float) -> list[float]:
-    """Lagrange's weights on the values at `nodes`."""
-    return [
-        math.prod((point - other) / (node - other) for other in nodes if other != node)
-        for node in nodes
-    ]

@@ -13,9 +13,9 @@ import numpy as np
 
 from svengine.arrays import Bools, Floats, Ints
 from svengine.models.base import Model
-from svengine.solvers.landscape import Landscape
+from svengine.solvers.landscape import Landscape, Rows
+from svengine.solvers.weights import FLOOR, leaders, weights_at
 
-FLOOR = -40.0  # on u: low enough to reach a threshold on the edge, high enough to come back from
 _MAX_RISE = 2.0  # per step, above base: a linear forecast is poor for rows that gain much weight
 _MAX_STRIDE = 1.0  # along φ, in standard deviations
 
@@ -110,6 +110,23 @@ def finish(landscape: Landscape, starts: Floats, group: Ints, goal: Goal) -> Opt
         for field, values in zip(ends, landed, strict=True):
             field[off] = values
     return ends
+
+
+def reach_from(model: Model, starts: Floats, side: float, target: float) -> Floats | None:
+    """The rows' weights at the best optimum that `starts` lead to; `target` is side × estimate."""
+    rows, group = Rows(model), np.zeros(len(starts), dtype=np.intp)
+    goal = same_goal(len(starts), side, target)
+    if len(starts) > 1:
+        rough = descend(rows, starts, group, goal, ROUGH)
+        best = leaders(rough.value, rough.value, margin=0.01)
+        starts, group, goal = rough.log_ratio[best], group[best], goal.select(best)
+    return best_weights(finish(rows, starts, group, goal), model.base)
+
+
+def best_weights(ends: Optima, base: Floats) -> Floats | None:
+    """The weights at the best of these exact optima, or None if all ran out of room."""
+    best = int(np.argmin(ends.value))
+    return None if np.isinf(ends.value[best]) else weights_at(ends.log_ratio[best], base)
 
 
 def joined(*parts: Optima) -> Optima:

@@ -7,11 +7,21 @@ import numpy as np
 
 from svengine.arrays import Floats, Ints
 from svengine.models.base import LinearModel
-from svengine.solvers.descent import ROUGH, Goal, Optima, descend, finish, joined, same_goal
+from svengine.solvers.descent import (
+    ROUGH,
+    Goal,
+    Optima,
+    best_weights,
+    descend,
+    finish,
+    joined,
+    same_goal,
+)
 from svengine.solvers.landscape import ExpandedCells, over_cells
 from svengine.solvers.linear import lower_to_zero
-from svengine.solvers.search import SAME_OPTIMUM, best_weights, is_at, leaders
+from svengine.solvers.search import is_at
 from svengine.solvers.starts import CellStarts
+from svengine.solvers.weights import SAME_OPTIMUM, leaders
 
 _EXACT_SCREEN_ROWS = 1_000  # beyond these, a model that needs every row is screened approximately
 _OPENING_VALUES = 20_000  # starts × values per start, for one direction

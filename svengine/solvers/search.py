@@ -4,16 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svengine.arrays import Floats, Ints
+from svengine.arrays import Floats
 from svengine.errors import SolverError
 from svengine.models.base import LinearModel, Model
 from svengine.models.functional import FunctionalModel
-from svengine.solvers.descent import ROUGH, Optima, descend, finish, joined, same_goal
+from svengine.solvers.descent import ROUGH, Optima, descend, joined, reach_from, same_goal
+from svengine.solvers.dual import Dual, dual_of
 from svengine.solvers.landscape import Rows
 from svengine.solvers.linear import tilt_to_mean
 from svengine.solvers.majorise import majorise_minimise
-from svengine.solvers.sketch import Sketch, sketch
+from svengine.solvers.newton import EXACT, Aim, Newton
+from svengine.solvers.sketch import Finalists, Sketch, sketch
 from svengine.solvers.starts import RowStarts
+from svengine.solvers.weights import SAME_OPTIMUM, kl_divergence, leaders, weights_at
 
 _SKETCH_ROWS = 1_000  # for the opening starts
 _THOROUGH_ROWS = 3_000  # for the further ones
@@ -24,7 +27,6 @@ _ENOUGH_FINDS = 6  # of the best optimum, before the search trusts that it has s
 _MILD_KL = 0.4
 _STRONG_KL = 1.3
 _MANY_ROWS = 300  # left in effect; among fewer, some subset fits the threshold by chance
-SAME_OPTIMUM = 2e-3  # rough values this close, relative to the best, are one optimum
 
 
 def reach(model: Model, target: float) -> Floats | None:
@@ -36,29 +38,31 @@ def reach(model: Model, target: float) -> Floats | None:
     if model.scale == 0:
         return None
     side = float(np.sign(model.at_base.estimate - target))
-    starts = explore(model, side, target=side * target)
+    finalists = explore(model, side, target=side * target)
+    dual = dual_of(model)
+    found, settled = (
+        _by_newton(dual, finalists, Aim(side, side * target)) if dual else (None, False)
+    )
+    if settled:
+        return found
+    starts = finalists.on_all_rows()
     if isinstance(model, FunctionalModel):
         starts = np.vstack([majorise_minimise(model, target), starts])
-    if len(starts) > 1:
-        rough = _run_roughly(Rows(model), starts, side, side * target)
-        starts = rough.log_ratio[leaders(rough.value, rough.value, margin=0.01)]
-    return reach_from(model, starts, side, target)
+    rivals = [
+        each for each in (found, reach_from(model, starts, side, side * target)) if each is not None
+    ]
+    return min(rivals, key=lambda each: kl_divergence(each, model.base), default=None)
 
 
-def reach_from(model: Model, starts: Floats, side: float, target: float) -> Floats | None:
-    """The best of the local optima that `starts`, which are log ratios, lead to."""
-    group = np.zeros(len(starts), dtype=np.intp)
-    ends = finish(Rows(model), starts, group, same_goal(len(starts), side, side * target))
-    return best_weights(ends, model.base)
-
-
-def best_weights(ends: Optima, base: Floats) -> Floats | None:
-    """The weights at the best of these exact optima, or None if all ran out of room."""
-    best = int(np.argmin(ends.value))
-    if np.isinf(ends.value[best]):
-        return None
-    weights = base * np.exp(ends.log_ratio[best])
-    return weights / weights.sum()
+def _by_newton(dual: Dual, finalists: Finalists, aim: Aim) -> tuple[Floats | None, bool]:
+    """The best weights that the finalists lead to, and whether descent is unlikely to do better."""
+    newton = Newton(dual)
+    ends = [end for start in dual.points(finalists) if (end := newton.solve(start, aim))]
+    best = newton.solve(min(ends, key=lambda end: end.value).point, aim, EXACT) if ends else None
+    if best is None:
+        return None, False
+    settled = len(ends) == len(finalists.slopes) and best.value < _STRONG_KL
+    return weights_at(dual.log_ratio(best.point), dual.model.base), settled
 
 
 def is_at(model: Model, target: float) -> bool:
@@ -76,28 +80,9 @@ def check_witness(model: Model, weights: Floats, target: float) -> Floats:
     return influence[0]
 
 
-def _run_roughly(
-    rows: Rows, starts: Floats, side: float, target: float | None, budget: float | None = None
-) -> Optima:
-    group = np.zeros(len(starts), dtype=np.intp)
-    return descend(rows, starts, group, same_goal(len(starts), side, target, budget), ROUGH)
-
-
-def leaders(
-    values: Floats, sizes: Floats, margin: float, same: float = SAME_OPTIMUM / 4, most: int = 4
-) -> Ints:
-    """The best member, then those at other optima within `margin` × its size of it."""
-    order = np.argsort(values, kind="stable")
-    if np.isinf(values[order[0]]):
-        return order[:1]
-    behind = (values[order] - values[order[0]]) / (abs(sizes[order[0]]) + 1e-300)
-    close = behind <= margin
-    return order[close][np.diff(behind[close], prepend=-np.inf) > same][:most]
-
-
 def explore(
     model: Model, side: float, target: float | None = None, budget: float | None = None
-) -> Floats:
+) -> Finalists:
     """The most promising starts for one goal, found on a sketch of the rows if they are many."""
     search = _Screening(sketch(model, _SKETCH_ROWS), side, target, budget)
     # A handful of rows has few optima to find, and a fit that iterates affords fewer rounds.
@@ -142,7 +127,7 @@ class _Screening:
         finds = np.count_nonzero(behind <= self.same)
         kl, rows = self.budget or values[best], len(self.sketch.whole.base)
         if finds >= 0.75 * len(values) and kl < min(_MILD_KL, np.sqrt(rows) / 80):
-            return 0
+            return int(self.sketch.rows is not None and self.sketch.whole.has_anchors)
         if self.budget is not None:  # a curve's budgets also pass their optima to each other
             return 1
         # On many rows, if most opening starts ended at or near the best, one round confirms it.
@@ -151,13 +136,13 @@ class _Screening:
             return 1
         return _MAX_ROUNDS if finds < _ENOUGH_FINDS else 1 + int(10 * kl**2)
 
-    def finalists(self) -> Floats:
+    def finalists(self) -> Finalists:
         margin = 0.02 if self.sketch.rows is None and self.budget is None else 0.2
         best = leaders(self.found.value, self._sizes, margin, self.same / 4)
         if np.isinf(self.found.value[best[0]]):
-            return np.zeros((1, len(self.sketch.whole.base)))
+            return Finalists(self.sketch, np.zeros((1, len(self.sketch.model.base))), np.zeros(1))
         slopes = -self.side * self.found.multiplier[best]
-        return self.sketch.lift(self.found.log_ratio[best], slopes)
+        return Finalists(self.sketch, self.found.log_ratio[best], slopes)
 
     @property
     def _sizes(self) -> Floats:
@@ -167,4 +152,6 @@ class _Screening:
 
     def _descend(self, starts: Floats) -> Optima:
         moved = None if self.target is None else self.target + self.side * self.sketch.offset
-        return _run_roughly(self.rows, starts, self.side, moved, self.budget)
+        group = np.zeros(len(starts), dtype=np.intp)
+        goal = same_goal(len(starts), self.side, moved, self.budget)
+        return descend(self.rows, starts, group, goal, ROUGH)

@@ -17,7 +17,7 @@ from svengine.estimands.base import require_variation
 from svengine.models.basis import Basis
 from svengine.models.glm import Likelihood
 from svengine.sample import Sample, draw_sample
-from svengine.solvers.search import reach_from
+from svengine.solvers.descent import reach_from
 from svengine.solvers.weights import effective_size, kl_divergence
 from svengine.transport.results import RiskTransfer
 from svengine.transport.risk_path import cross_validate, least_loss_within

@@ -1,0 +1,98 @@
+"""A regression's dual, in which an optimum over any number of rows is 2p + 1 numbers.
+
+At an optimum, log(w / base) = (λ·x) × score(x·β) − F, where F normalises the weights and equals
+−KL. A point holds λ, β, and the price μ of moving the estimate; the base weights are point 0.
+Passes go through the rows in blocks, and F's gradient needs no Gram matrix.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from svengine.arrays import Floats, blocks
+from svengine.models.base import Model
+from svengine.models.equations import Equations
+from svengine.solvers.sketch import FEW_ROWS, Finalists
+from svengine.solvers.weights import log_ratio_of
+
+_ROWS_PER_COLUMN = 20  # with fewer, inverting a Hessian costs more than a pass over the rows
+
+
+class Dual:
+    def __init__(self, model: Model, equations: Equations) -> None:
+        self.model, self.equations, self.width = model, equations, len(equations.contrast)
+
+    def points(self, finalists: Finalists) -> list[Floats]:
+        part = finalists.sketch.model
+        pairs = zip(finalists.log_ratios, finalists.slopes, strict=True)
+        return [self._point(part, part.base * np.exp(u), slope) for u, slope in pairs]
+
+    def first_point(self, side: float, budget: float) -> Floats:
+        """The optimum within a small budget, to first order."""
+        base, influence = self.model.base, self.model.at_base.influence
+        slope = -side * np.sqrt(2 * budget / np.einsum("n,n,n->", base, influence, influence))
+        return self._point(self.model, base, slope)
+
+    def point_of(self, optimum: Floats) -> Floats:
+        """From an optimum's weights."""
+        point = self._point(self.model, optimum, slope=1.0)
+        influence = self.log_ratio(point)
+        scores = optimum * influence
+        slope = scores @ log_ratio_of(optimum, self.model.base) / (scores @ influence)
+        point[: self.width] *= slope
+        point[-1] *= slope
+        return point
+
+    def log_ratio(self, point: Floats) -> Floats:
+        """Up to a constant."""
+        log_ratio = np.empty(len(self.model.base))
+        for rows, _, tilt, predictor in self._walk(point):
+            np.multiply(tilt, self.equations.respond(rows, predictor)[0], out=log_ratio[rows])
+        return log_ratio
+
+    def gradient(self, point: Floats) -> tuple[float, Floats]:
+        """−F, and F's gradient in λ and β."""
+        total, sums = 0.0, np.zeros((2, self.width))
+        for rows, part, tilt, predictor in self._walk(point):
+            score, curvature = self.equations.respond(rows, predictor)
+            weights = np.exp(tilt * score) * self.model.base[rows]
+            total += weights.sum()
+            sums[0] += part @ (weights * score)
+            sums[1] -= part @ (weights * tilt * curvature)
+        return -np.log(total), sums.ravel() / total
+
+    def hessian(self, point: Floats, kl: float, gradient: Floats) -> Floats:
+        """Of F. It only steers the steps, so single precision will do."""
+        sums = np.zeros((3, self.width, self.width))
+        for rows, part, tilt, predictor in self._walk(point):
+            score, curvature = self.equations.respond(rows, predictor)
+            bend = self.equations.bend(rows, predictor)
+            weights = np.exp(tilt * score + kl) * self.model.base[rows]
+            mixed = -curvature * (1 + tilt * score)
+            factors = np.array([score**2, mixed, tilt * (tilt * curvature**2 - bend)]) * weights
+            single = part.astype(np.float32)
+            weighted = factors.astype(np.float32)[:, None] * single
+            sums += (weighted.reshape(3 * self.width, -1) @ single.T).reshape(sums.shape)
+        return np.block([[sums[0], sums[1]], [sums[1], sums[2]]]) - np.outer(gradient, gradient)
+
+    def _point(self, part: Model, weights: Floats, slope: float) -> Floats:
+        """Where the log ratio is `slope` × the influence that `part` has under `weights`."""
+        coefficients, row = self.equations.refit(part, weights)
+        price = -slope * self.equations.unit
+        return np.concatenate([-price * row, coefficients, [price]])
+
+    def _walk(self, point: Floats) -> Iterator[tuple[slice, Floats, Floats, Floats]]:
+        """Each block of rows, with its design, its λ·x and its x·β."""
+        design, (tilt, coefficients) = self.equations.design, point[:-1].reshape(2, -1)
+        for rows in blocks(design.shape[1], self.width):
+            part = design[:, rows]
+            yield rows, part, tilt @ part, coefficients @ part
+
+
+def dual_of(model: Model) -> Dual | None:
+    """None for other models, and for few rows, on which a batch of descents is as quick."""
+    rows = len(model.base)
+    equations = model.score_equations if rows > FEW_ROWS else None
+    if equations is None or rows < _ROWS_PER_COLUMN * len(equations.contrast):
+        return None
+    return Dual(model, equations)

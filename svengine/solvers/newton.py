@@ -1,0 +1,148 @@
+"""Newton's method on a regression's dual, which finishes on many rows what a sketch began.
+
+It solves ∂F/∂λ = 0, which makes β the fit under the weights; ∂F/∂β = μ × contrast; and the aim.
+A Hessian costs four gradients, so it is reused for as long as the steps converge quickly.
+"""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from svengine.arrays import Floats
+from svengine.models.base import MAX_INFLATION
+from svengine.solvers.dual import Dual
+
+# On a point's squared error, as a share of the KL. Its value is right to about the same share.
+NEAR, EXACT = 2e-5, 1e-16
+_MAX_STEPS = 60
+_QUICK = 0.3  # a step that leaves less than this share of the error needs no new Hessian
+_DAMPINGS = (0.0, *3.0 ** np.arange(-4, 5))
+_RIDGE = 1e-6  # lets a nuisance column lose all its weight
+
+
+class Aim(NamedTuple):
+    """Lower side × estimate: to `target` at the least KL, or else as far as `budget` allows."""
+
+    side: float
+    target: float | None = None
+    budget: float | None = None
+
+
+class Solution(NamedTuple):
+    point: Floats
+    value: float  # the KL for a target, and side × estimate for a budget
+
+
+class _Visit(NamedTuple):
+    point: Floats
+    kl: float
+    gradient: Floats
+    residual: Floats  # of the 2p + 1 equations
+
+
+class _Steering(NamedTuple):
+    inverse: Floats  # of the equations' Jacobian, less `damping` on its diagonal
+    damping: Floats  # holds β back where the KL is not convex in it
+
+
+class Newton:
+    def __init__(self, dual: Dual) -> None:
+        self.dual, self.equations, self.width = dual, dual.equations, dual.width
+        self.origin = dual.model.at_base.estimate
+        self._known: deque[tuple[Floats, _Steering]] = deque(maxlen=8)  # each with its point
+
+    @np.errstate(all="ignore")  # a step that overflows is rejected as NaN
+    def solve(self, start: Floats, aim: Aim, tolerance: float = NEAR) -> Solution | None:
+        """The local optimum near `start`, or None if the steps do not lead to one."""
+        here = self._tempered(start, aim)
+        steering, fresh, length = self._steering_near(start), False, 1.0
+        for _ in range(_MAX_STEPS):
+            if steering is None:
+                steering, fresh = self._steering_at(here), True
+            if steering is None:
+                return None
+            inverse, damping = steering
+            step = -inverse @ here.residual
+            if step @ step + here.residual @ here.residual <= tolerance * here.kl + 1e-28:
+                return None if damping.any() else self._solution(here, step, aim)
+            moved = length * step
+            trial = self._visit(here.point + moved, aim)
+            remaining = trial.residual - damping * moved
+            if fresh:  # the step is judged as one towards the estimate that it aimed for
+                remaining[-1] = (1 - length) * here.residual[-1]
+            next_step = -inverse @ remaining
+            left = np.sqrt(next_step @ next_step / (step @ step))
+            if left < 1 - length / 4:
+                here, fresh, length, steering = trial, False, min(2 * length, 1.0), None
+                if left < _QUICK and not damping.any():
+                    steering = _Steering(_broyden(inverse, moved, step - next_step), damping)
+            elif not fresh:
+                steering = None
+            elif (length := length / 2) < 0.01:
+                return None
+        return None
+
+    def _tempered(self, start: Floats, aim: Aim) -> _Visit:
+        """Shorten λ while it overshoots by far, as it does if rows unseen by a sketch run away."""
+        here, tilt = self._visit(start, aim), slice(self.width)
+        for _ in range(20):
+            if here.point[tilt] @ here.gradient[tilt] <= max(here.kl, 0.1):
+                break
+            shorter = here.point.copy()
+            shorter[tilt] *= 0.8
+            here = self._visit(shorter, aim)
+        return here
+
+    def _visit(self, point: Floats, aim: Aim) -> _Visit:
+        kl, gradient = self.dual.gradient(point)
+        contrast, price = self.equations.contrast, point[-1]
+        if aim.budget is not None:
+            off = (kl - aim.budget) / price
+        else:
+            assert aim.target is not None
+            off = (aim.side * aim.target - self.origin) / self.equations.unit
+            off -= contrast @ point[self.width : -1]
+        residual = np.append(gradient, off)
+        residual[self.width : -1] -= price * contrast
+        return _Visit(point, kl, gradient, residual)
+
+    def _solution(self, here: _Visit, step: Floats, aim: Aim) -> Solution | None:
+        """None if the fit has collapsed, or the optimum is that of the other side."""
+        equations, point = self.equations, here.point + step
+        tilt, coefficients, price = point[: self.width], point[self.width : -1], point[-1]
+        inflation = -(tilt @ equations.contrast) / price / equations.variance
+        if not (0 < inflation < MAX_INFLATION and aim.side * price > 0):
+            return None
+        if aim.budget is None:
+            return Solution(point, float(here.kl + price * here.residual[-1]))
+        moved = equations.unit * float(equations.contrast @ coefficients)
+        return Solution(point, aim.side * (self.origin + moved))
+
+    def _steering_at(self, here: _Visit) -> _Steering | None:
+        width = self.width
+        jacobian = np.diag(np.repeat([_RIDGE, -_RIDGE, 0.0], [width, width, 1]))
+        jacobian[:-1, :-1] += self.dual.hessian(here.point, here.kl, here.gradient)
+        jacobian[-1, width:-1] = jacobian[width:-1, -1] = -self.equations.contrast
+        if not np.abs(jacobian).max() < 1e9:
+            return None
+        on_coefficients = np.repeat([0.0, 1.0, 0.0], [width, width, 1])
+        for amount in _DAMPINGS:
+            values = np.linalg.eigvalsh(jacobian - np.diag(amount * on_coefficients))
+            if values[width - 1] < -_RIDGE / 2 and values[width] > _RIDGE / 2:  # as at a least KL
+                damping = 2 * amount * on_coefficients  # just enough would leave a flat direction
+                steering = _Steering(np.linalg.inv(jacobian - np.diag(damping)), damping)
+                if not amount:
+                    self._known.append((here.point, steering))
+                return steering
+        return None
+
+    def _steering_near(self, point: Floats) -> _Steering | None:
+        if not self._known:
+            return None
+        return min(self._known, key=lambda each: float(np.linalg.norm(each[0] - point)))[1]
+
+
+def _broyden(inverse: Floats, moved: Floats, explained: Floats) -> Floats:
+    """Correct an inverse Jacobian that put a move's effect down to the move `explained`."""
+    return inverse + np.outer(moved - explained, moved @ inverse) / (moved @ explained)
