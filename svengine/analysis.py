@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from svengine.arrays import Floats
-from svengine.cell_sums import CellSums, Scores
+from svengine.cell_sums import Scores
 from svengine.cells import Cells
 from svengine.errors import ArgumentError
 from svengine.intervals import directional_interval, linear_kl, overall_interval
@@ -110,10 +110,15 @@ class Analysis:
         scores = partial(Scores, self.sample, self.smooth.influence, model.information)
         # A share's variance at the threshold is known, even where every row agrees.
         floor = max(self.target * (1 - self.target), 0.0) if model.is_share else 0.0
-        whole = scores(None, floor)
+        plain = [each.cells for each in self.directions if each.held_out is None]
+        shared = iter(scores(None, floor).over(plain))
         return [
             weigh_cells(
-                whole if d.held_out is None else scores(d.held_out, floor), d.cells, self.gap
+                next(shared)
+                if d.held_out is None
+                else scores(d.held_out, floor).over([d.cells])[0],
+                d.cells,
+                self.gap,
             )
             for d in self.directions
         ]
@@ -152,7 +157,7 @@ class Analysis:
             influence = check_witness(self.smooth.model, weights, self.target)
             if direction.held_out is None and not isinstance(self.smooth.model, LinearModel):
                 # At the witness, a cell's mean influence tells exactly which side it pulls to.
-                sums = CellSums(Scores(self.sample, influence, None), cells)
+                (sums,) = Scores(self.sample, influence, None).over([cells])
                 p_far = p_beyond(sums, 0.0, 1 if self.gap >= 0 else -1)
         tested_kl = kl if direction.held_out is None else linear_kl(cells, evidence, self.gap)
         signal = 1 - evidence.noise_share
@@ -237,7 +242,9 @@ def _default_budgets(witness: Floats | None, base: Floats) -> Floats:
 
 
 def _spread_over_rows(sample: Sample, cells: Cells, shares: Floats) -> Floats:
-    return sample.base * (shares / cells.shares)[cells.codes]
+    weights = (shares / cells.shares)[cells.codes]
+    weights *= sample.base
+    return weights
 
 
 def _as_series(sample: Sample, weights: Floats, cells: Cells | None = None) -> pd.Series:

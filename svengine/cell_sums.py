@@ -5,12 +5,12 @@ A cell with few treated rows, or a small denominator, has little information, so
 much further out than its mean influence shows.
 """
 
-from functools import cached_property
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
 
-from svengine.arrays import Floats, sums_by
+from svengine.arrays import Floats, blocks, summed, sums_by_pair
 from svengine.cells import Cells
 from svengine.partition import MIN_CELL_ROWS
 from svengine.sample import Sample
@@ -38,56 +38,63 @@ class Scores:
             weights = used * weights / (weights @ used)
             counts = np.maximum(used if counts is None else used * counts, _TINY)
             influence = influence - weights @ influence
-        self.scores = weights * influence
-        self.mass = weights if information is None else weights * information
+        self._weights, self._influence, self._information = weights, influence, information
         self._each = weights if counts is None else weights / counts  # one observation's weight
-        self._influence, self._information = influence, information
-
-        squares = self._each * self.scores * influence
-        self.pooled_variance = max(squares.sum() / (self._each @ self.mass), least_variance)
-        relative = influence**2 / (self.scores @ influence or 1.0)
-        self.kurtosis = float(weights @ relative**2)
+        self.least_variance = least_variance
+        variance = summed(lambda w, values: w @ values**2, weights, influence) or 1.0
+        self.kurtosis = summed(
+            lambda w, values: w @ (values**2 / variance) ** 2, weights, influence
+        )
         if least_variance:
             self.kurtosis = max(self.kurtosis, 1 / least_variance)
 
-    @cached_property
-    def terms(self) -> list[Floats]:
-        """Per row: score², score × mass, mass², the score's cube, and its expected square."""
-        one_score = self._each * self._influence
-        one_mass = self._each if self._information is None else self._each * self._information
-        squares = one_score * self.scores
-        expected = self._each * self.mass
-        return [squares, one_score * self.mass, one_mass * self.mass, squares * one_score, expected]
+    def over(self, directions: Sequence[Cells]) -> list["CellSums"]:
+        """One pass over the rows serves all the directions."""
+        totals = [np.zeros((7, len(cells.shares))) for cells in directions]
+        for block in blocks(self.sample.size, 4) if directions else ():
+            terms = self._terms(block)
+            for cells, sums in zip(directions, totals, strict=True):
+                codes = cells.codes[block].astype(np.intp)
+                sums += [np.bincount(codes, term, len(cells.shares)) for term in terms]
+        return [CellSums(self, *each) for each in zip(directions, totals, strict=True)]
+
+    def scores_and_mass(self, rows: slice = slice(None)) -> tuple[Floats, Floats]:
+        weights = self._weights[rows]
+        mass = weights if self._information is None else weights * self._information[rows]
+        return weights * self._influence[rows], mass
+
+    def _terms(self, rows: slice) -> list[Floats]:
+        """Mass, score, score², score × mass, mass², the score's cube, and its expected square."""
+        (scores, mass), each = self.scores_and_mass(rows), self._each[rows]
+        one_score = each * self._influence[rows]
+        one_mass = each if self._information is None else each * self._information[rows]
+        squares = one_score * scores
+        products = [squares, one_score * mass, one_mass * mass]
+        return [mass, scores, *products, squares * one_score, each * mass]
 
 
 class CellSums:
-    def __init__(self, rows: Scores, cells: Cells) -> None:
-        sample, codes, size = rows.sample, cells.codes.astype(np.intp), len(cells.shares)
-        information = np.abs(sums_by(codes, rows.mass, size))
+    def __init__(self, rows: Scores, cells: Cells, sums: Floats) -> None:
+        mass, scores, squares, mixed, masses, cubes, expected = sums
+        sample, information = rows.sample, np.abs(mass)
         self.informed = information > 1e-9 * cells.shares
         self.information = information * self.informed
         per_mass = 1 / np.where(self.informed, self.information, np.inf)
         self._per_mass = per_mass
-        self.means = sums_by(codes, rows.scores, size) * per_mass
-        squares, mixed, masses, cubes, expected = (sums_by(codes, t, size) for t in rows.terms)
+        self.means = scores * per_mass
         self._products = [squares, mixed, masses]
         # Of each cell's mean. It is taken around the estimate, which changes it little.
         self.skewness = np.clip(cubes / (squares**1.5 + _TINY), -1, 1)
         self.rows = self.units = np.maximum(self.information**2 / (masses + _TINY), 1.0)
-        self._pooled = rows.pooled_variance * np.abs(expected) * per_mass**2
+        pooled_variance = max(squares.sum() / expected.sum(), rows.least_variance)
+        self._pooled = pooled_variance * np.abs(expected) * per_mass**2
         prior = _PRIOR_ROWS * rows.kurtosis
         pull = prior / (prior + cells.counts)
         self.doubt = pull * np.maximum(self._pooled - squares * per_mass**2, 0.0)
 
         # Along the clusters themselves each cell is one cluster, so only its rows can vouch for it.
         if sample.clusters is not None and not cells.are_clusters:
-            shape = (sample.independent_units, size)
-            score, mass = (
-                sparse.csr_array((each, (sample.clusters, codes)), shape)
-                for each in (rows.scores, rows.mass)
-            )
-            pairs = ((score, score), (score, mass), (mass, mass))
-            self._products = [(left.T @ right).toarray() for left, right in pairs]
+            self._products = _cluster_products(sample, cells, *rows.scores_and_mass())
             self.units = self.information**2 / (self._products[2].diagonal() + _TINY)
 
     def around(self, centre: float) -> Floats:
@@ -113,6 +120,20 @@ class CellSums:
         mixed = mixed * centres
         around = squares - mixed - mixed.T + masses * np.outer(centres, centres)
         return around * np.outer(self._per_mass, self._per_mass)
+
+
+def _cluster_products(sample: Sample, cells: Cells, scores: Floats, mass: Floats) -> list[Floats]:
+    """Score², score × mass and mass² between cells (K, K), where a cluster's rows sum first."""
+    assert sample.clusters is not None
+    score_sums, mass_sums = (
+        sums_by_pair(
+            sample.clusters, cells.codes, each, (sample.independent_units, len(cells.shares))
+        )
+        for each in (scores, mass)
+    )
+    pairs = ((score_sums, score_sums), (score_sums, mass_sums), (mass_sums, mass_sums))
+    products = [left.T @ right for left, right in pairs]
+    return [each.toarray() if sparse.issparse(each) else each for each in products]
 
 
 def diagonal(covariance: Floats) -> Floats:

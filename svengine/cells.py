@@ -2,15 +2,16 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from svengine.arrays import Floats, Ints, sums_by
+from svengine.arrays import Floats, Ints, summed, sums_by
 from svengine.errors import ArgumentError, TooLargeError
 from svengine.partition import MIN_CELL_ROWS, Partition, bins_or_levels, by_level, crossed, pooled
-from svengine.sample import Sample, is_quantity
+from svengine.sample import Sample, as_numbers, is_quantity
 
 MIN_CELL_CLUSTERS = 10
 MAX_CELLS = 5_000
@@ -59,7 +60,6 @@ def make_cells(
 def cut(sample: Sample, name: str, columns: list[pd.Series], bins: Bins) -> Cells:
     if not (bins is None or bins == "levels" or (isinstance(bins, int | np.integer) and bins > 1)):
         raise ArgumentError(f"bins is a count of at least 2, or 'levels', not {bins!r}.")
-    counts = np.ones(sample.size) if sample.counts is None else sample.counts
     by_cluster, is_cluster = _relation_to_clusters(sample, columns)
     wanted = float(np.clip(round(sample.n ** (1 / 3)), 3, 64))
     bin_weights = sample.counts
@@ -76,7 +76,7 @@ def cut(sample: Sample, name: str, columns: list[pd.Series], bins: Bins) -> Cell
     ]
     whole = parts[0] if len(parts) == 1 else crossed(parts)
     if bins != "levels" and not whole.binned:
-        whole = pooled(whole, sums_by(whole.codes, counts))
+        whole = pooled(whole, _observations(sample, whole))
     if len(whole.labels) > MAX_CELLS:
         raise TooLargeError(
             f"The direction {name!r} has {len(whole.labels):,} cells, and the limit is "
@@ -92,12 +92,18 @@ def cut(sample: Sample, name: str, columns: list[pd.Series], bins: Bins) -> Cell
         # Narrow codes take an eighth of the memory, and sort in linear time.
         **vars(replace(whole, codes=whole.codes.astype(np.min_scalar_type(len(whole.labels))))),
         name=name,
-        shares=sums_by(whole.codes, sample.base),
-        counts=sums_by(whole.codes, counts),
+        shares=sums_by(whole.codes, sample.base, len(whole.labels)),
+        counts=_observations(sample, whole),
         clusters=clusters,
         are_clusters=is_cluster,
         untestable=_why_untestable(whole, sample.n, None if is_cluster else clusters),
     )
+
+
+def _observations(sample: Sample, cells: Partition) -> Floats:
+    if sample.counts is None:
+        return summed(partial(np.bincount, minlength=len(cells.labels)), cells.codes) * 1.0
+    return sums_by(cells.codes, sample.counts)
 
 
 def looks_like_identifier(cells: Partition, n: int) -> bool:
@@ -123,12 +129,14 @@ def _relation_to_clusters(sample: Sample, columns: list[pd.Series]) -> tuple[boo
         return False, False
     names_them = False
     for column in columns:
-        codes, levels = pd.factorize(column, use_na_sentinel=False)
-        of_cluster = np.empty(sample.independent_units, dtype=np.intp)
-        of_cluster[sample.clusters] = codes
-        if (of_cluster[sample.clusters] != codes).any():
+        measured = column.dtype.kind == "f"  # its values are nearly all distinct, and slow to code
+        values = as_numbers(column) if measured else pd.factorize(column)[0]
+        of_cluster = np.empty(sample.independent_units, dtype=values.dtype)
+        of_cluster[sample.clusters] = values
+        if not np.array_equal(of_cluster[sample.clusters], values, equal_nan=True):
             return False, False
-        numbering = column.dtype.kind in "iu" and column.max() - column.min() < 2 * len(levels)
+        levels = len(np.unique(of_cluster))
+        numbering = column.dtype.kind in "iu" and column.max() - column.min() < 2 * levels
         is_label = column.name == sample.cluster_name or numbering or not is_quantity(column)
-        names_them |= is_label and len(levels) == sample.independent_units
+        names_them |= is_label and levels == sample.independent_units
     return True, names_them

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import formulaic
 import numpy as np
@@ -26,16 +27,18 @@ MAX_COLUMNS = 2_000
 MAX_VALUES = 1_000_000_000  # 8 GB for the matrix, and as much again for its whitened copy
 _CONTEXT = {name: getattr(np, name) for name in BARE_NUMPY}
 
+Spec: TypeAlias = formulaic.SimpleFormula | formulaic.ModelSpec
+
 
 @dataclass(frozen=True)
 class Design:
     formula: Formula
     outcome: Floats  # (n,)
-    matrix: Floats  # (n, p)
+    columns: list[Floats]  # p of them, which may be the frame's own
     names: tuple[str, ...]
     levels: dict[str, pd.Index]  # of each categorical column
     absent_baselines: list[str]  # categorical columns whose first level is not in the sample
-    specs: tuple[formulaic.ModelSpec, formulaic.ModelSpec]  # of the outcome and of the matrix
+    specs: tuple[Spec, Spec]  # of the outcome and of the matrix
 
     @property
     def terms(self) -> list[str]:
@@ -65,18 +68,22 @@ class Design:
                 return AbsentLevelError(f"No row has the baseline of {name!r}, {baseline}.")
         return None
 
+    def stacked(self, spare_rows: int = 0) -> Floats:
+        """A new (p + spare_rows, n) array of the columns, with the spare rows left to be filled."""
+        values = np.empty((len(self.columns) + spare_rows, len(self.outcome)))
+        np.stack(self.columns, out=values[: len(self.columns)])
+        return values
+
     def matrix_for(self, frame: pd.DataFrame) -> Floats:
-        """The matrix on other rows, coded and transformed as on the sample."""
-        return self._apply(self.specs[1], frame, self.formula.covariates)
+        """The (m, p) matrix on other rows, coded and transformed as on the sample."""
+        return np.column_stack(self._apply(self.specs[1], frame, self.formula.covariates))
 
     def outcome_for(self, frame: pd.DataFrame) -> Floats:
-        return self._apply(self.specs[0], frame, self.formula.outcome_columns)[:, 0]
+        return self._apply(self.specs[0], frame, self.formula.outcome_columns)[0]
 
-    def _apply(
-        self, spec: formulaic.ModelSpec, frame: pd.DataFrame, columns: tuple[str, ...]
-    ) -> Floats:
+    def _apply(self, spec: Spec, frame: pd.DataFrame, columns: tuple[str, ...]) -> list[Floats]:
         data = {name: _coded(read_column(frame, name), self.levels.get(name)) for name in columns}
-        return _materialise(spec, self.formula, data, len(frame))[0]
+        return list(_materialise(spec, self.formula, data, len(frame))[0].values())
 
     def _columns_named(self, term: str) -> list[str]:
         exact = [name for name in self.names if name == term]
@@ -122,14 +129,14 @@ def build_design(text: str, sample: Sample, absent_levels: bool = False) -> Desi
     _refuse_oversized(formula, levels, sample.size)
     data = {name: _coded(column, levels.get(name)) for name, column in columns.items()}
     outcome, outcome_spec = _materialise(formula.outcome, formula, data, sample.size)
-    if outcome.shape[1] != 1:
+    if len(outcome) != 1:
         raise ArgumentError(f"The outcome of {text!r} must be one column of numbers.")
     matrix, spec = _materialise(formula.predictors, formula, data, sample.size)
-    if matrix.shape[1] == 0:
+    if not matrix:
         raise ArgumentError(f"The formula {text!r} has no terms.")
-    names = tuple(formula.readable(name).replace("[T.True]", "") for name in spec.column_names)
-    specs = (outcome_spec, spec)
-    return Design(formula, outcome[:, 0], matrix, names, levels, absent_baselines, specs)
+    names = tuple(formula.readable(name).replace("[T.True]", "") for name in matrix)
+    (values,), specs = outcome.values(), (outcome_spec, spec)
+    return Design(formula, values, list(matrix.values()), names, levels, absent_baselines, specs)
 
 
 def _spelling(name: str) -> str:
@@ -154,26 +161,44 @@ def _coded(column: pd.Series, levels: pd.Index | None) -> Floats | pd.Categorica
 
 
 def _materialise(
-    side: formulaic.SimpleFormula | formulaic.ModelSpec,
-    formula: Formula,
-    data: dict[str, Floats | pd.Categorical],
-    rows: int,
-) -> tuple[Floats, formulaic.ModelSpec]:
+    side: Spec, formula: Formula, data: dict[str, Floats | pd.Categorical], rows: int
+) -> tuple[dict[str, Floats], Spec]:
+    """One side's columns by name, and the spec that gives the same columns on other rows."""
     named = {alias: data[name] for alias, name in formula.aliases.items() if name in data}
-    frame = pd.DataFrame(named, index=pd.RangeIndex(rows), copy=False)
-    try:
-        with np.errstate(all="ignore"):  # log(0) and the like are named below
-            built = side.get_model_matrix(
-                frame, context=_CONTEXT, output="pandas", na_action="ignore"
-            )
-        matrix = built.to_numpy(dtype=float)  # column by column in memory, as later passes need
-    except (FormulaicError, TypeError, ValueError) as error:
-        cause = formula.readable(str(error).splitlines()[0])
-        raise DataError(f"Cannot evaluate the formula {formula.text!r}: {cause}") from None
-    if not np.isfinite(matrix).all():
-        for name, values in zip(built.model_spec.column_names, matrix.T, strict=True):
-            require_finite(values, repr(formula.readable(name)))
-    return matrix, built.model_spec
+    columns = _as_they_stand(side, named, rows)
+    if columns is None:
+        frame = pd.DataFrame(named, index=pd.RangeIndex(rows), copy=False)
+        try:
+            with np.errstate(all="ignore"):  # log(0) and the like are named below
+                built = side.get_model_matrix(
+                    frame, context=_CONTEXT, output="pandas", na_action="ignore"
+                )
+            columns = {name: column.to_numpy(dtype=float) for name, column in built.items()}
+        except (FormulaicError, TypeError, ValueError) as error:
+            cause = formula.readable(str(error).splitlines()[0])
+            raise DataError(f"Cannot evaluate the formula {formula.text!r}: {cause}") from None
+        side = built.model_spec
+    for name, values in columns.items():
+        require_finite(values, repr(formula.readable(name)))
+    return columns, side
+
+
+def _as_they_stand(
+    side: Spec, named: dict[str, Floats | pd.Categorical], rows: int
+) -> dict[str, Floats] | None:
+    """A plain sum of numeric columns needs neither evaluating nor copying. Otherwise None."""
+    if isinstance(side, formulaic.ModelSpec):
+        return None
+    columns = {}
+    for factor, *others in (term.factors for term in side):
+        values = named.get(factor.expr)
+        if factor.expr == "1" and not others:
+            columns[INTERCEPT] = np.broadcast_to(1.0, rows)
+        elif isinstance(values, np.ndarray) and not others:
+            columns[factor.expr] = values
+        else:
+            return None
+    return columns
 
 
 def _refuse_oversized(formula: Formula, levels: dict[str, pd.Index], rows: int) -> None:

@@ -25,7 +25,9 @@ def overall_interval(problem: Problem, witness: Floats | None, kl: float) -> tup
     radius = np.sqrt(2 * kl)
     if radius > 1e-6:
         # By the envelope theorem, a row's influence on kl is 1 − witness / base.
-        influence = (witness / sample.base - 1) / radius
+        influence = witness / sample.base
+        influence -= 1
+        influence /= radius
     else:
         influence = problem.influence / (np.sqrt(sample.base @ problem.influence**2) or 1.0)
     error, skewness, df = sample.error_shape(influence)

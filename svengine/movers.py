@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from svengine.arrays import Floats, sums_by
+from svengine.arrays import Floats, summed, sums_by
 from svengine.problem import Problem
 from svengine.results import Columns
 from svengine.sample import Sample, as_numbers, is_quantity
@@ -27,7 +27,8 @@ def describe_movers(sample: Sample, names: Iterable[str], witness: Floats) -> Co
 def carrying_rows(problem: Problem, witness: Floats) -> tuple[int, bool]:
     """How few rows make up half of the move, and whether that is a handful of many."""
     sample = problem.sample
-    parts = (witness - sample.base) * problem.influence
+    parts = witness - sample.base
+    parts *= problem.influence
     total = parts.sum()
     if total == 0:
         return 0, False
@@ -61,8 +62,13 @@ def _move(sample: Sample, name: str, witness: Floats) -> tuple[str, float, float
         values, base, witness = values[present], base[present], witness[present]
         base, witness = base / base.sum(), witness / witness.sum()
         mean = base @ values
-    centred = values - mean
-    change, spread = witness @ centred, np.sqrt(np.einsum("n,n,n->", base, centred, centred))
+
+    def moments(values: Floats, base: Floats, witness: Floats) -> Floats:
+        centred = values - mean
+        return np.array([witness @ centred, base @ centred**2])
+
+    change, variance = summed(moments, values, base, witness)
+    spread = np.sqrt(variance)
     if spread <= 1e-14 * abs(mean):
         return None
     return str(name), float(mean), float(mean + change), float(change / spread)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import chdtrc, gammaln, stdtrit
 
 from svengine.arrays import Bools, Floats
-from svengine.cell_sums import CellSums, Scores, diagonal
+from svengine.cell_sums import CellSums, diagonal
 from svengine.cells import Cells
 
 
@@ -55,9 +55,9 @@ class Evidence:
         return float(noise / between) if between > 0 else np.inf
 
 
-def weigh_cells(scores: Scores, cells: Cells, gap: float) -> Evidence:
+def weigh_cells(sums: CellSums, cells: Cells, gap: float) -> Evidence:
     """`gap` is the estimate less the threshold."""
-    sums, side = CellSums(scores, cells), 1 if gap >= 0 else -1
+    side = 1 if gap >= 0 else -1
     informed, own = sums.informed, sums.own_covariance()
     # Score form: each variance is taken around the value under test, not the cell's own mean.
     null = sums.around(0.0)

@@ -80,7 +80,7 @@ def _bin_ends(ordered: Floats, before: Floats, count: int) -> Ints:
 
 def _bin_codes(values: Floats, lows: Floats) -> Ints:
     """−1 where missing. Comparing with every edge is several times quicker than bisecting."""
-    codes = np.empty(len(values), dtype=np.intp)
+    codes = np.empty(len(values), dtype=np.min_scalar_type(-len(lows) - 2))
     for block in blocks(len(values), len(lows) // 8):
         reached = (values[block] >= lows[:, None]).view(np.uint8)
         codes[block] = reached.sum(axis=0, dtype=np.min_scalar_type(len(lows)))
@@ -137,7 +137,7 @@ def _with_missing(cells: Partition) -> Partition:
 
 
 def crossed(parts: list[Partition]) -> Partition:
-    codes = parts[0].codes
+    codes = parts[0].codes.astype(np.intp)
     for part in parts[1:]:
         _, firsts, codes = np.unique(
             codes * len(part.labels) + part.codes, return_index=True, return_inverse=True

@@ -1,14 +1,15 @@
 """The rows that an estimand uses, with their base weights and clusters."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from svengine.arrays import Bools, Floats, Ints, sums_by
+from svengine.arrays import Bools, Floats, Ints, summed, sums_by
 from svengine.errors import ArgumentError, ColumnError, DataError, NotEstimableError, did_you_mean
 
 MIN_ROWS = 3
@@ -59,29 +60,34 @@ class Sample:
 
     def variance(self, influence: Floats, weights: Floats | None = None) -> float:
         """Sampling variance of a weighted mean of centred values; no small-sample factor."""
-        scores = (self.base if weights is None else weights) * influence
-        if self.clusters is not None:
-            scores = sums_by(self.clusters, scores)
-        elif self.counts is not None:
-            scores = scores / np.sqrt(self.counts)
-        return float(scores @ scores)
+        weights = self.base if weights is None else weights
+        return float(
+            self._over_units(lambda each, copies: each @ (each * copies), weights, influence)
+        )
 
     def error_shape(self, influence: Floats) -> tuple[float, float, float]:
         """A mean's standard error, its skewness, and the degrees of freedom of its variance."""
-        scores, copies = self.base * influence, None
-        if self.clusters is not None:
-            scores = sums_by(self.clusters, scores)
-        elif self.counts is not None:
-            scores, copies = scores / self.counts, self.counts
-        squares = scores**2
-        counted = squares if copies is None else squares * copies
-        variance = counted.sum()
-        if variance == 0:
+        error = np.sqrt(self.variance(influence))
+        if error == 0:
             return 0.0, 0.0, np.inf
+
+        def powers(scores: Floats, copies: Floats | float) -> Floats:
+            standard = scores / error
+            cubes = standard * standard * standard * copies
+            return np.array([cubes.sum(), cubes @ standard])
+
+        skewness, fourth = self._over_units(powers, self.base, influence)
         # Satterthwaite: a variance that rests on a few large values has few degrees of freedom.
-        unevenness = (counted / variance) @ (squares / variance) - 1 / self.independent_units
-        skewness = counted @ scores / variance**1.5
-        return float(np.sqrt(variance)), float(skewness), 2 / max(float(unevenness), 1e-12)
+        unevenness = fourth - 1 / self.independent_units
+        return float(error), float(skewness), 2 / max(float(unevenness), 1e-12)
+
+    def _over_units(self, function: Callable[..., Any], weights: Floats, values: Floats) -> Any:
+        """Sum `function` of the independent units' scores, and of how many units have each."""
+        if self.clusters is not None:
+            return function(sums_by(self.clusters, weights * values), 1.0)
+        if self.counts is not None:
+            return function(weights * values / self.counts, self.counts)
+        return summed(lambda weights, values: function(weights * values, 1.0), weights, values)
 
 
 def draw_sample(

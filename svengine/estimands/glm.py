@@ -11,7 +11,7 @@ from svengine.errors import ArgumentError, DataError, NotEstimableError, did_you
 from svengine.estimands.ols import OLS
 from svengine.estimands.regression import Regression, large_sample_parameters, require_spare_rows
 from svengine.models.base import Model
-from svengine.models.basis import Basis, find_basis
+from svengine.models.basis import Basis, whiten
 from svengine.models.glm import FAMILIES, GlmModel, Likelihood
 from svengine.models.gram import Table, solve_each
 from svengine.sample import Sample
@@ -76,9 +76,9 @@ class GLM(Regression):
                 f"A {self.family} outcome must be {family.support}, but "
                 f"{design.formula.outcome_columns[0]!r} has values such as {outside[0]:g}."
             )
-        basis = find_basis(design.matrix, sample.base, design.names)
+        basis, values = whiten(design.stacked(), sample.base, design.names)
         require_spare_rows(sample, basis.rank)
-        table = Table(basis.transform(design.matrix), sample.base)
+        table = Table(values, sample.base)
         offset = sample.numbers(self.offset) if self.offset else None
         return basis, Likelihood(table, design.outcome, family, offset)
 

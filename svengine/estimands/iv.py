@@ -12,7 +12,7 @@ from svengine.errors import ArgumentError, NotEstimableError
 from svengine.estimands.regression import Regression, large_sample_parameters, require_spare_rows
 from svengine.formula import Formula, parse_formula
 from svengine.models.base import Model
-from svengine.models.basis import find_basis
+from svengine.models.basis import whiten
 from svengine.models.gram import (
     GramModel,
     Solved,
@@ -45,10 +45,9 @@ class IV(Regression):
     def fit_design(self, design: Design, sample: Sample) -> Callable[[str], Model]:
         first = build_design(self.parts[1].text, sample)
         base = sample.base
-        regressors = find_basis(design.matrix, base, design.names)
-        instruments = find_basis(first.matrix, base, first.names)
+        regressors, x = whiten(design.stacked(), base, design.names)
+        instruments, z = whiten(first.stacked(), base, first.names)
         require_spare_rows(sample, instruments.rank)
-        x, z = regressors.transform(design.matrix), instruments.transform(first.matrix)
         cross = (z * base) @ x.T
         weakest = np.linalg.svd(cross, compute_uv=False)[-1] if len(z) >= len(x) else 0.0
         if weakest < 1e-7:

@@ -9,7 +9,7 @@ import pandas as pd
 from svengine.design import Design
 from svengine.estimands.regression import Regression, require_spare_rows
 from svengine.models.base import Model
-from svengine.models.basis import find_basis
+from svengine.models.basis import whiten
 from svengine.models.gram import Table
 from svengine.models.least_squares import (
     AbsorbedModel,
@@ -26,17 +26,17 @@ class OLS(Regression):
     """`term` is a coefficient or a contrast such as "a - b". "y ~ x | site" absorbs the site."""
 
     def fit_design(self, design: Design, sample: Sample) -> Callable[[str], Model]:
-        matrix, outcome, base = design.matrix, design.outcome, sample.base
-        groups, sizes = None, None
+        values, base = design.stacked(spare_rows=1), sample.base
+        outcome, groups, sizes = design.outcome, None, None
         if design.formula.absorbed:
             groups = Groups(pd.factorize(sample.column(design.formula.absorbed))[0])
-            sizes = base @ np.abs(matrix)
-            matrix = groups.demeaned(matrix.T, base).T
-            outcome = groups.demeaned(outcome[None], base)[0]
-        basis = find_basis(matrix, base, design.names, sizes)
+            sizes = np.array([base @ np.abs(column) for column in values[:-1]])
+            outcome = outcome.copy()
+            groups.demean([*values[:-1], outcome], base)
+        basis, values = whiten(values, base, design.names, sizes)
         require_spare_rows(sample, basis.rank + (groups.count if groups else 0))
-        table = Table(basis.transform(matrix, spare_rows=1), base)
-        coefficients, scale = fill_residual(table.values, outcome, base)
+        table = Table(values, base)
+        coefficients, scale = fill_residual(values, outcome, base)
         table.base_gram = np.eye(basis.rank + 1)[None]  # by construction, which saves a pass
 
         def bind_term(term: str) -> Model:

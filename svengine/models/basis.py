@@ -27,13 +27,9 @@ class Basis:
     def rank(self) -> int:
         return self.rotation.shape[1]
 
-    def transform(self, matrix: Floats, spare_rows: int = 0) -> Floats:
-        """(n, p) -> (r + spare_rows, n); the spare rows are for the caller to fill."""
-        coordinates = np.empty((self.rank + spare_rows, len(matrix)))
-        for block in blocks(*matrix.shape):
-            centred = matrix[block] - self.centre
-            np.matmul(self.rotation.T, centred.T, out=coordinates[: self.rank, block])
-        return coordinates
+    def transform(self, matrix: Floats) -> Floats:
+        """Other rows of the design (m, p) -> their coordinates (r, m)."""
+        return self.rotation.T @ (matrix - self.centre).T
 
     def coefficients(self, fitted: Floats) -> Floats:
         """Coefficients on the coordinates -> coefficients on the design's columns."""
@@ -60,15 +56,27 @@ class Basis:
         return self.rotation.T @ centred
 
 
-def find_basis(
-    matrix: Floats, base: Floats, names: Sequence[str], sizes: Floats | None = None
-) -> Basis:
-    """`sizes` are the columns' magnitudes before any demeaning that the caller has done."""
-    width = matrix.shape[1]
+def whiten(
+    values: Floats, base: Floats, names: Sequence[str], sizes: Floats | None = None
+) -> tuple[Basis, Floats]:
+    """Overwrite the design in the first rows of `values` with its coordinates.
+
+    Returns the basis, and `values` cut short by one row for each aliased column. `sizes` are the
+    columns' magnitudes before any demeaning that the caller has done.
+    """
+    design = values[: len(names)]
+    basis = _find_basis(design, base, names, sizes)
+    for block in blocks(*design.shape[::-1]):
+        design[: basis.rank, block] = basis.rotation.T @ (design[:, block] - basis.centre[:, None])
+    return basis, values[: len(values) - len(names) + basis.rank]
+
+
+def _find_basis(design: Floats, base: Floats, names: Sequence[str], sizes: Floats | None) -> Basis:
+    width = len(design)
     centre = np.zeros(width)
-    if (matrix[:, 0] == 1).all():
-        centre[1:] = (base @ matrix)[1:]
-    triangle = _triangle(matrix, centre, base)
+    if (design[0] == 1).all():
+        centre[1:] = design[1:] @ base
+    triangle = _triangle(design.T, centre, base)
     lengths = np.linalg.norm(triangle, axis=0)
     rounding = _ROUNDING * np.abs(centre if sizes is None else sizes)
     kept = _independent(triangle, np.maximum(_ALIASED * lengths, 100 * rounding))
@@ -88,10 +96,11 @@ def find_basis(
 
 def _triangle(matrix: Floats, centre: Floats, base: Floats) -> Floats:
     """R, where RᵀR is the weighted Gram matrix of the centred columns."""
-    root = np.sqrt(base)
 
     def weighted(block: slice) -> Floats:
-        return (matrix[block] - centre) * root[block, None]
+        centred = matrix[block] - centre
+        centred *= np.sqrt(base[block, None])
+        return centred
 
     gram = sum(part.T @ part for part in map(weighted, blocks(*matrix.shape)))
     lengths = np.sqrt(np.diagonal(gram))

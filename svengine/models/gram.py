@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from svengine.arrays import Floats, Ints, blocks, sums_by
+from svengine.arrays import Floats, Ints, blocks
 from svengine.models.base import MAX_INFLATION, Evaluation, Fit, Model
 
 _MAX_PRODUCTS = 2_000_000  # values kept to turn many Gram matrices into one matrix product
@@ -67,7 +67,7 @@ class Table:
         return influence
 
     def cell_grams(self, directions: Sequence[Ints]) -> list[Floats]:
-        """For each direction, (cells, q, q): the Gram matrix within each of its cells."""
+        """For each direction, (cells, q, q): each of its cells' part of the Gram matrix."""
         new = [codes for codes in directions if id(codes) not in self._cell_grams]
         # Holding `codes` beside its sums keeps its id from being reused.
         summed = zip(new, self._sum_over_cells(new), strict=True)
@@ -96,10 +96,9 @@ class Table:
         if not directions:
             return []
         width, rows = self.values.shape
-        shares = [sums_by(codes, self.base) for codes in directions]
-        totals = [np.zeros((len(each), width, width)) for each in shares]
+        totals = [np.zeros((int(codes.max()) + 1, width, width)) for codes in directions]
         # A block is sorted into cells while it is in the cache, and gives each cell a fair piece.
-        step = _ROWS_PER_CELL * max(map(len, shares))
+        step = _ROWS_PER_CELL * max(map(len, totals))
         for block in (slice(start, start + step) for start in range(0, rows, step)):
             weighted = np.multiply(
                 self.values[:, block].T, np.sqrt(self.base[block, None]), order="C"
@@ -110,7 +109,7 @@ class Table:
                 for gram, (start, end) in zip(grams, pairwise([0, *ends]), strict=True):
                     part = by_cell[start:end]
                     gram += part.T @ part
-        return [grams / each[:, None, None] for grams, each in zip(totals, shares, strict=True)]
+        return totals
 
 
 class GramModel(Model):
@@ -131,7 +130,8 @@ class GramModel(Model):
     @property
     def information(self) -> Floats:
         information = self.rule.information(self.table.values, self._solved)
-        return information / (self.base @ information)
+        information /= self.base @ information
+        return information
 
     @cached_property
     def _solved(self) -> Solved:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from svengine.arrays import Floats, Ints
+from svengine.arrays import Floats, Ints, blocks, summed, sums_by
 from svengine.models.base import Evaluation, Model
 from svengine.models.equations import Equations
 from svengine.models.gram import GramModel, Solved, Table, solve_with_contrast, unless_collapsed
@@ -65,12 +65,16 @@ def fill_residual(values: Floats, outcome: Floats, base: Floats) -> tuple[Floats
     Returns the coefficients and the residual's scale, which is 0 for an exact fit.
     """
     design, residual = values[:-1], values[-1]
-    coefficients = design @ (base * outcome)
-    np.subtract(outcome, coefficients @ design, out=residual)
+    coefficients, correction = np.zeros((2, len(design)))
+    for block in blocks(*design.shape[::-1]):
+        coefficients += design[:, block] @ (base[block] * outcome[block])
     # The columns are orthonormal only up to rounding, so a second pass sharpens the fit.
-    correction = design @ (base * residual)
-    residual -= correction @ design
-    scale = float(np.sqrt(base @ residual**2))
+    for block in blocks(*design.shape[::-1]):
+        residual[block] = outcome[block] - coefficients @ design[:, block]
+        correction += design[:, block] @ (base[block] * residual[block])
+    for block in blocks(*design.shape[::-1]):
+        residual[block] -= correction @ design[:, block]
+    scale = float(np.sqrt(summed(lambda weights, each: weights @ each**2, base, residual)))
     if scale <= 1e-14 * np.linalg.norm(coefficients):
         residual[:], scale = 0.0, 0.0
     residual /= scale or 1.0
@@ -84,6 +88,11 @@ class Groups:
         self.codes = codes
         self.count = int(codes.max()) + 1
         self._members = sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
+
+    def demean(self, columns: list[Floats], weights: Floats) -> None:
+        totals = sums_by(self.codes, weights)
+        for column in columns:
+            column -= (sums_by(self.codes, weights * column) / totals)[self.codes]
 
     def demeaned(self, values: Floats, weights: Floats) -> Floats:
         """(q, n) values less their weighted means within each group."""

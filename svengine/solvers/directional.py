@@ -19,6 +19,7 @@ from svengine.solvers.descent import (
 )
 from svengine.solvers.landscape import ExpandedCells, over_cells
 from svengine.solvers.linear import lower_to_zero
+from svengine.solvers.proof import out_of_reach
 from svengine.solvers.search import is_at
 from svengine.solvers.starts import CellStarts
 from svengine.solvers.weights import SAME_OPTIMUM, leaders
@@ -41,8 +42,10 @@ def reach_along(cells: ExpandedCells, target: float) -> list[Floats | None]:
 
     screen, goal = screening(cells), side * target
     gap = side * model.at_base.estimate - goal
+    # An approximation has to rule out half of the way.
+    hopeless = out_of_reach(screen, target if screen is cells else target + side * gap / 2)
     finalists = {}
-    for group, found in _explore(screen, side, goal, gap).items():
+    for group, found in _explore(screen, np.flatnonzero(~hopeless).tolist(), side, goal).items():
         if np.isfinite(found.value).any():
             margin = 0.02 if screen is cells else 0.3
             finalists[group] = found.log_ratio[leaders(found.value, found.value, margin)]
@@ -63,10 +66,13 @@ def cell_starts(cells: ExpandedCells, group: int, side: float) -> CellStarts:
     return CellStarts(cells.base[group], -side * cells.effects[group])
 
 
-def _explore(cells: ExpandedCells, side: float, goal: float, gap: float) -> dict[int, Optima]:
+def _explore(
+    cells: ExpandedCells, groups: list[int], side: float, goal: float
+) -> dict[int, Optima]:
     """Rough optima from each direction's opening starts, and from more where those leave doubt."""
     run = partial(descend, cells, precision=ROUGH)
-    sources = {group: cell_starts(cells, group, side) for group in range(len(cells.base))}
+    sources = {group: cell_starts(cells, group, side) for group in groups}
+    halfway = (goal + side * cells.model.at_base.estimate) / 2
     count = cells.affordable(_OPENING_VALUES, 4, 200)
     found = _run_each(run, {g: source.opening(count) for g, source in sources.items()}, side, goal)
     # Cells of few rows have erratic fits, which mix in ways that single cells do not reveal.
@@ -75,7 +81,7 @@ def _explore(cells: ExpandedCells, side: float, goal: float, gap: float) -> dict
     further = {
         group: source.further(count)
         for group, source in sources.items()
-        if few_rows or _in_doubt(found[group], goal + gap / 2)
+        if few_rows or _in_doubt(found[group], halfway)
     }
     for group, more in _run_each(run, further, side, goal).items():
         found[group] = joined(found[group], more)

@@ -53,7 +53,7 @@ class ExpandedCells(Landscape):
 
     def __init__(self, model: Model, codes: Sequence[Ints]) -> None:
         self.model, self.codes = model, codes
-        shares = [sums_by(each, model.base) for each in codes]
+        shares = [sums_by(each, model.base, int(each.max()) + 1) for each in codes]
         self.base = np.zeros((len(codes), max(map(len, shares))))
         for padded, each in zip(self.base, shares, strict=True):
             padded[: len(each)] = each
@@ -91,6 +91,7 @@ class GramCells(ExpandedCells):
         self.grams = np.zeros((*self.base.shape, self.columns**2))
         for padded, grams in zip(self.grams, model.table.cell_grams(codes), strict=True):
             padded[: len(grams)] = grams.reshape(len(grams), -1)
+        self.grams *= self._per_share[..., None]
         self.width = self.base.shape[1] + self.columns**2
 
     def evaluate(self, weights: Floats, group: Ints, state: Floats | None) -> Evaluation:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from svengine.arrays import Floats, Ints
+from svengine.arrays import Floats, Ints, ascending, blocks, summed
 from svengine.models.base import Model
 
 FEW_ROWS = 5_000
@@ -49,14 +49,18 @@ def sketch(model: Model, size: int) -> Sketch:
     base, influence = model.base, model.at_base.influence
     if len(base) <= FEW_ROWS:
         return Sketch(model, model, None)
-    remoteness, square = model.remoteness, influence**2
+    remoteness = model.remoteness
     typical = float(base @ remoteness)
-    score = base * (1 + remoteness / typical + square / (base @ square + 1e-300))
-    chance = np.minimum(score * (size / score.sum()), 1.0)
-    order = np.argsort(influence)
-    remote = base * remoteness > max(0.005, 5 * typical / len(base))  # by their leverage
-    chance[order[:10]] = chance[order[-10:]] = chance[remote] = 1.0
-    passed = np.cumsum(chance[order])
+    variance = summed(lambda weights, values: weights @ values**2, base, influence) + 1e-300
+    chance = np.empty(len(base))
+    for block in blocks(len(base), 4):
+        score = 1 + remoteness[block] / typical + influence[block] ** 2 / variance
+        remote = base[block] * remoteness[block] > max(0.005, 5 * typical / len(base))  # leverage
+        chance[block] = np.where(remote, 1.0, np.minimum(base[block] * score * (size / 3), 1.0))
+    order = ascending(influence)
+    chance[order[:10]] = chance[order[-10:]] = 1.0
+    passed = chance.take(order)
+    np.cumsum(passed, out=passed)
     rows = np.unique(order[np.searchsorted(passed, np.arange(0.5, passed[-1]))])
     weights = base[rows] / chance[rows]
     small = model.on_rows(rows, weights / weights.sum())

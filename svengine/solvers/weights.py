@@ -2,15 +2,17 @@
 
 import numpy as np
 
-from svengine.arrays import Floats, Ints
+from svengine.arrays import Floats, Ints, summed
 
 FLOOR = -40.0  # on log ratios: low enough to reach an edge, high enough to come back from
 SAME_OPTIMUM = 2e-3  # rough values this close, relative to the best, are one optimum
 
 
 def kl_divergence(weights: Floats, base: Floats) -> float:
-    ratio = np.maximum(weights / base, np.finfo(float).tiny)
-    return max(float(weights @ np.log(ratio, out=ratio)), 0.0)
+    def part(weights: Floats, base: Floats) -> float:
+        return float(weights @ np.log(np.maximum(weights / base, np.finfo(float).tiny)))
+
+    return max(float(summed(part, weights, base)), 0.0)
 
 
 def weights_at(log_ratio: Floats, base: Floats) -> Floats:
