@@ -21,7 +21,8 @@ from svengine.results import OVERALL, Columns, SValue
 from svengine.sample import Sample
 from svengine.solvers.curves import trace_cells, trace_rows
 from svengine.solvers.directional import reach_along
-from svengine.solvers.landscape import ExpandedCells, direction_batches, over_cells
+from svengine.solvers.landscape import ExpandedCells
+from svengine.solvers.over_cells import direction_batches, over_cells
 from svengine.solvers.search import check_witness, reach
 from svengine.solvers.weights import effective_size, kl_divergence
 

@@ -40,6 +40,12 @@ def sums_by_pair(first: Ints, second: Ints, values: Floats, shape: tuple[int, in
     return np.bincount(first * shape[1] + second, values, shape[0] * shape[1]).reshape(shape)
 
 
+def is_constant_within(groups: Ints, values: NDArray[Any]) -> bool:
+    of_group = np.empty(groups.max() + 1, dtype=values.dtype)
+    of_group[groups] = values
+    return np.array_equal(of_group[groups], values, equal_nan=True)
+
+
 def ascending(values: Floats) -> Ints:
     """Positions in order of value, to about eight digits, in a quarter of argsort's time."""
     # Each position replaces the last bits of its value, and is sorted along with it.

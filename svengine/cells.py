@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from svengine.arrays import Floats, Ints, summed, sums_by
+from svengine.arrays import Floats, Ints, is_constant_within, summed, sums_by
 from svengine.errors import ArgumentError, TooLargeError
 from svengine.partition import MIN_CELL_ROWS, Partition, bins_or_levels, by_level, crossed, pooled
 from svengine.sample import Sample, as_numbers, is_quantity
@@ -131,11 +131,9 @@ def _relation_to_clusters(sample: Sample, columns: list[pd.Series]) -> tuple[boo
     for column in columns:
         measured = column.dtype.kind == "f"  # its values are nearly all distinct, and slow to code
         values = as_numbers(column) if measured else pd.factorize(column)[0]
-        of_cluster = np.empty(sample.independent_units, dtype=values.dtype)
-        of_cluster[sample.clusters] = values
-        if not np.array_equal(of_cluster[sample.clusters], values, equal_nan=True):
+        if not is_constant_within(sample.clusters, values):
             return False, False
-        levels = len(np.unique(of_cluster))
+        levels = len(pd.unique(values))
         numbering = column.dtype.kind in "iu" and column.max() - column.min() < 2 * levels
         is_label = column.name == sample.cluster_name or numbering or not is_quantity(column)
         names_them |= is_label and levels == sample.independent_units

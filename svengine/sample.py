@@ -49,10 +49,15 @@ class Sample:
 
     def column(self, name: str) -> pd.Series:
         """A column on the rows used."""
-        if name not in self._columns:
-            whole = read_column(self.frame, name)
-            self._columns[name] = whole if self.kept is None else whole[self.kept]
-        return self._columns[name]
+        if name in self._columns:
+            return self._columns[name]
+        column = read_column(self.frame, name)
+        if self.kept is not None:
+            column = pd.Series(column.array[self.kept], name=name, copy=False)
+            if self.frame[name].dtype.kind in "iuf":  # quick to pick again, and much to hold
+                return column
+        self._columns[name] = column
+        return column
 
     def numbers(self, name: str) -> Floats:
         """A column on the rows used, as finite numbers."""

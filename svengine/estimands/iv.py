@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,21 +46,27 @@ class IV(Regression):
         first = build_design(self.parts[1].text, sample)
         base = sample.base
         regressors, x = whiten(design.stacked(), base, design.names)
-        instruments, z = whiten(first.stacked(), base, first.names)
-        require_spare_rows(sample, instruments.rank)
-        cross = (z * base) @ x.T
-        weakest = np.linalg.svd(cross, compute_uv=False)[-1] if len(z) >= len(x) else 0.0
+        table, instruments = _instruments_first(first, design, base)
+        require_spare_rows(sample, instruments)
+        values = table.values
+        loadings = np.array([values[:-1] @ (base * each) for each in x])  # x in the table's columns
+        cross = loadings[:, :instruments].T
+        weakest = np.linalg.svd(cross, compute_uv=False)[-1] if instruments >= len(x) else 0.0
         if weakest < 1e-7:
             raise NotEstimableError(
                 f"{self.formula!r} is not identified: each endogenous column needs an instrument "
                 "of its own that predicts it."
             )
-        coefficients = np.linalg.lstsq(cross, z @ (base * design.outcome))[0]
-        residual = design.outcome - coefficients @ x
-        scale = float(np.sqrt(base @ residual**2)) or 1.0
-        table = Table(np.vstack([z, x, residual / scale]), base)
+        coefficients = np.linalg.lstsq(cross, values[:instruments] @ (base * design.outcome))[0]
+        values[-1] = design.outcome - coefficients @ x
+        scale = float(np.sqrt(base @ values[-1] ** 2)) or 1.0
+        values[-1] /= scale
+        identity = np.eye(len(values))
+        mix = np.vstack([identity[:instruments], loadings @ identity[:-1], identity[-1]])
         excluded = len(set(first.names) - set(design.names))
-        strength = weakest**2 / max(1 - weakest**2, 1e-12) * (sample.n - len(z)) / max(excluded, 1)
+        strength = (
+            weakest**2 / max(1 - weakest**2, 1e-12) * (sample.n - instruments) / max(excluded, 1)
+        )
         weak = (
             f"The instruments are weak (first-stage F = {strength:.1f}), so errors are too small."
         )
@@ -68,23 +74,33 @@ class IV(Regression):
         def bind_term(term: str) -> Model:
             contrast = regressors.contrast(design.contrast(term), term)
             variance = float(contrast @ np.linalg.solve(cross.T @ cross, contrast))
-            rule = TwoStage(contrast, float(contrast @ coefficients), scale, variance)
+            rule = TwoStage(contrast, float(contrast @ coefficients), scale, variance, mix)
             parameters = large_sample_parameters(sample, regressors.rank)
             return GramModel(table, rule, parameters, weak if strength < _WEAK_F else "")
 
         return bind_term
 
 
+def _instruments_first(first: Design, design: Design, base: Floats) -> tuple[Table, int]:
+    """Whitened instruments, what the regressors add, and a spare row; and the instruments' rank."""
+    columns = dict(zip(first.names + design.names, first.columns + design.columns, strict=True))
+    both = replace(first, columns=list(columns.values()))
+    basis, values = whiten(both.stacked(spare_rows=1), base, list(columns))
+    return Table(values, base), int(basis.rotation[: len(first.names)].any(axis=1).sum())
+
+
 @dataclass(frozen=True)
 class TwoStage:
-    """Columns: whitened instruments, whitened regressors, then the scaled base residual."""
+    """It works on whitened instruments, whitened regressors, and the scaled base residual."""
 
     contrast: Floats
     estimate: float
     scale: float
     variance: float  # cᵀ(X̂ᵀX̂)⁻¹c under the base weights
+    mix: Floats  # those, from a table that holds the exogenous columns only once
 
     def __call__(self, grams: Floats) -> Solved:
+        grams = self.mix @ grams @ self.mix.T
         split = grams.shape[1] - len(self.contrast) - 1
         z, x = slice(split), slice(split, -1)
         first_stage = solve_each(grams[:, z, z], grams[:, z, split:])
@@ -100,7 +116,8 @@ class TwoStage:
         right[:, 1, z] = first_stage[..., -1] - np.matvec(first_stage[..., :-1], change)
         estimate = self.estimate + self.scale * (change @ self.contrast)
         inflation = row @ self.contrast / self.variance
-        return Solved(unless_collapsed(estimate, inflation), self.scale * left, right)
+        estimate = unless_collapsed(estimate, inflation)
+        return Solved(estimate, self.scale * left @ self.mix, right @ self.mix)
 
     def information(self, values: Floats, solved: Solved) -> Floats:
         """The term times its prediction from the instruments, each net of the other columns."""

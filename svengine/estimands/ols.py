@@ -13,9 +13,9 @@ from svengine.models.basis import whiten
 from svengine.models.gram import Table
 from svengine.models.least_squares import (
     AbsorbedModel,
-    Groups,
     LeastSquares,
     LeastSquaresModel,
+    demean,
     fill_residual,
 )
 from svengine.sample import Sample
@@ -29,12 +29,12 @@ class OLS(Regression):
         values, base = design.stacked(spare_rows=1), sample.base
         outcome, groups, sizes = design.outcome, None, None
         if design.formula.absorbed:
-            groups = Groups(pd.factorize(sample.column(design.formula.absorbed))[0])
+            groups = pd.factorize(sample.column(design.formula.absorbed))[0]
             sizes = np.array([base @ np.abs(column) for column in values[:-1]])
             outcome = outcome.copy()
-            groups.demean([*values[:-1], outcome], base)
+            demean([*values[:-1], outcome], groups, base)
         basis, values = whiten(values, base, design.names, sizes)
-        require_spare_rows(sample, basis.rank + (groups.count if groups else 0))
+        require_spare_rows(sample, basis.rank + (0 if groups is None else groups.max() + 1))
         table = Table(values, base)
         coefficients, scale = fill_residual(values, outcome, base)
         table.base_gram = np.eye(basis.rank + 1)[None]  # by construction, which saves a pass

@@ -1,166 +1,15 @@
-"""Generalised linear models, refitted by Newton's method under many weight vectors at once."""
-
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+"""A coefficient of a generalised linear model."""
 
 import numpy as np
-from scipy.special import expit
 
-from svengine.arrays import Bools, Floats, Ints
+from svengine.arrays import Floats, Ints
 from svengine.models.base import Evaluation, Model
 from svengine.models.equations import Equations
 from svengine.models.gram import GramModel, Table, solve_each, unless_collapsed
 from svengine.models.least_squares import LeastSquares
+from svengine.models.likelihood import Fitted, Likelihood, Weights
 
-_MAX_STEPS = 100
-# Newton decrements, twice the loss still to gain. The last step is taken, and squares the error.
-_CONVERGED = 1e-15  # low enough to expose separation
-_REFITTED = 1e-12
-_SAFE_STEP = 0.5  # below this change in any linear predictor, a Newton step cannot overshoot
-
-
-@dataclass(frozen=True)
-class Family:
-    """Each function takes the outcome y and the linear predictor eta."""
-
-    loss: Callable[[Floats, Floats], Floats]  # negative log-likelihood, up to a constant
-    derivatives: Callable[[Floats, Floats], tuple[Floats, Floats]]  # −loss′ and loss″ in eta
-    bend: Callable[[Floats, Floats], Floats]  # loss‴
-    mean: Callable[[Floats], Floats]
-    link: Callable[[float], float]
-    allows: Callable[[Floats], Bools]
-    support: str
-
-
-def _binomial(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-    mean = 1 / (1 + np.exp(-eta))
-    return y - mean, mean * (1 - mean)
-
-
-def _poisson(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-    mean = np.exp(eta)
-    return y - mean, mean
-
-
-def _gamma(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
-    ratio = y * np.exp(-eta)
-    return ratio - 1, ratio
-
-
-FAMILIES = {
-    "binomial": Family(
-        lambda y, eta: np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta))) - y * eta,
-        _binomial,
-        lambda y, eta: -np.tanh(eta / 2) * _binomial(y, eta)[1],
-        expit,
-        lambda mean: np.log(mean / (1 - mean)),
-        lambda y: (y >= 0) & (y <= 1),
-        "between 0 and 1",
-    ),
-    "poisson": Family(
-        lambda y, eta: np.exp(eta) - y * eta,
-        _poisson,
-        lambda y, eta: np.exp(eta),
-        np.exp,
-        np.log,
-        lambda y: y >= 0,
-        "0 or more",
-    ),
-    "gamma": Family(
-        lambda y, eta: y * np.exp(-eta) + eta,
-        _gamma,
-        lambda y, eta: -y * np.exp(-eta),
-        np.exp,
-        np.log,
-        lambda y: y > 0,
-        "positive",
-    ),
-    "gaussian": Family(
-        lambda y, eta: (y - eta) ** 2 / 2,
-        lambda y, eta: (y - eta, np.ones_like(eta)),
-        lambda y, eta: np.zeros_like(eta),
-        lambda eta: eta,
-        lambda mean: mean,
-        np.isfinite,
-        "finite",
-    ),
-}
-
-
-class Newton(NamedTuple):
-    coefficients: Floats  # (B, r)
-    scores: Floats  # (B, n): −loss′ of each row
-    hessians: Floats  # (B, r, r), divided by the likelihood's `curvature`
-    converged: Bools
-
-
-class Likelihood:
-    """A family on a whitened design."""
-
-    def __init__(
-        self, table: Table, outcome: Floats, family: Family, offset: Floats | None = None
-    ) -> None:
-        self.table, self.outcome, self.family = table, outcome, family
-        self.offset = np.zeros(len(outcome)) if offset is None else offset
-        base = table.base
-        mean = float(base @ outcome)
-        level = np.full(1, family.link(mean))
-        # Hessians are measured against that of a constant fit, so that they are of order 1.
-        self.curvature = float(family.derivatives(np.full(1, mean), level)[1][0])
-        self.constant_fit = table.values @ (base * (level - base @ self.offset))
-
-    def predictor(self, coefficients: Floats) -> Floats:
-        return coefficients @ self.table.values + self.offset
-
-    def fit(self, weights: Floats, start: Floats, tolerance: float = _CONVERGED) -> Newton:
-        """Maximise the likelihood under each row of `weights`, from each row of `start`."""
-        members, rank = start.shape
-        result = Newton(
-            start.copy(),
-            np.zeros(weights.shape),
-            np.tile(np.eye(rank), (members, 1, 1)),
-            np.zeros(members, dtype=bool),
-        )
-        active, eta = np.arange(members), self.predictor(start)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for _ in range(_MAX_STEPS):
-                scores, curvatures = self.family.derivatives(self.outcome, eta)
-                gradient = (weights * scores) @ self.table.values.T / self.curvature
-                hessians = self.table.gram(weights * curvatures) / self.curvature
-                step = solve_each(hessians, gradient[..., None])[..., 0]
-                decrement = np.vecdot(step, gradient)
-                change = step @ self.table.values
-                done = np.abs(decrement) < tolerance
-                length = self._step_lengths(weights, eta, change, done)[:, None]
-                result.coefficients[active] += length * step
-                finished = active[done]
-                result.scores[finished] = scores[done] - curvatures[done] * change[done]
-                result.hessians[finished], result.converged[finished] = hessians[done], True
-                going = ~done & np.isfinite(decrement)
-                if not going.any():
-                    break
-                eta += length * change
-                if not going.all():
-                    active, eta, weights = active[going], eta[going], weights[going]
-        return result
-
-    def _step_lengths(self, weights: Floats, eta: Floats, change: Floats, done: Bools) -> Floats:
-        """Halve each long step until it lowers the loss."""
-        lengths = np.ones(len(eta))
-        risky = np.flatnonzero((np.abs(change).max(axis=1) > _SAFE_STEP) & ~done)
-        if not risky.size:
-            return lengths
-        before = np.vecdot(weights[risky], self.family.loss(self.outcome, eta[risky]))
-        for _ in range(40):
-            if not risky.size:
-                break
-            trial = eta[risky] + lengths[risky, None] * change[risky]
-            after = np.vecdot(weights[risky], self.family.loss(self.outcome, trial))
-            worse = ~(after <= before + 1e-14 * np.abs(before))
-            risky, before = risky[worse], before[worse]
-            lengths[risky] /= 2
-        return lengths
+_REFITTED = 1e-10  # on the Newton decrement
 
 
 class GlmModel(Model):
@@ -175,29 +24,27 @@ class GlmModel(Model):
         self.base = likelihood.table.base
 
     def evaluate(self, weights: Floats, state: Floats | None = None) -> Evaluation:
-        start = np.tile(self.start, (len(weights), 1)) if state is None else state
-        fitted = self.likelihood.fit(weights, start, _REFITTED)
+        estimate, fitted, against = self.refit(weights, self.starts(len(weights), state))
+        return Evaluation(estimate, self.likelihood.influence(fitted, against), fitted.coefficients)
+
+    def starts(self, count: int, state: Floats | None) -> Floats:
+        return np.tile(self.start, (count, 1)) if state is None else state
+
+    def refit(self, weights: Weights, starts: Floats) -> tuple[Floats, Fitted, Floats]:
+        """The estimates, the fits, and the vectors that turn a row's score into its influence."""
+        fitted = self.likelihood.fit(weights, starts, _REFITTED)
         row = self._against(fitted.hessians)
         inflation = np.where(fitted.converged, row @ self.contrast / self.variance, np.inf)
-        return Evaluation(
-            unless_collapsed(fitted.coefficients @ self.contrast, inflation),
-            fitted.scores * (row / self.likelihood.curvature @ self.features),
-            fitted.coefficients,
-        )
+        estimate = unless_collapsed(fitted.coefficients @ self.contrast, inflation)
+        return estimate, fitted, row / self.likelihood.curvature
 
     @property
     def information(self) -> Floats:
-        curvatures = self._derivatives[1]
+        curvatures = self.likelihood.derivatives(self.start)[1]
         hessian = self.likelihood.table.gram((self.base * curvatures)[None])
         row = self._against(hessian / self.likelihood.curvature)[0]
         information = curvatures * (row @ self.features) ** 2
         return information / (self.base @ information)
-
-    @property
-    def _derivatives(self) -> tuple[Floats, Floats]:
-        whole = self.likelihood
-        with np.errstate(over="ignore"):
-            return whole.family.derivatives(whole.outcome, whole.predictor(self.start))
 
     @property
     def features(self) -> Floats:
@@ -207,9 +54,7 @@ class GlmModel(Model):
         whole = self.likelihood
         if np.ptp(whole.outcome[rows]) == 0:
             return None
-        table = Table(self.features[:, rows], base)
-        part = Likelihood(table, whole.outcome[rows], whole.family, whole.offset[rows])
-        return GlmModel(part, self.contrast, self.start, self.variance)
+        return GlmModel(whole.on_rows(rows, base), self.contrast, self.start, self.variance)
 
     @property
     def score_equations(self) -> Equations:
@@ -221,9 +66,11 @@ class GlmModel(Model):
 
     def approximation(self) -> Model:
         """One Newton step from the base fit, which is a weighted least-squares problem."""
-        whole, (scores, curvatures) = self.likelihood, self._derivatives
+        whole, (scores, curvatures) = self.likelihood, self.likelihood.derivatives(self.start)
         root = np.sqrt(np.maximum(curvatures, 1e-12 * whole.curvature) / whole.curvature)
-        values = np.vstack([self.features * root, scores / whole.curvature / root])
+        values = np.empty((len(self.features) + 1, len(root)))
+        np.multiply(self.features, root, out=values[:-1])
+        np.divide(scores, whole.curvature * root, out=values[-1])
         step = LeastSquares(self.contrast, self.at_base.estimate, scale=1.0)
         return GramModel(Table(values, self.base), step)
 
@@ -253,9 +100,8 @@ class _ScoreEquations(Equations):
 
     def refit(self, part: Model, weights: Floats) -> tuple[Floats, Floats]:
         assert isinstance(part, GlmModel)
-        fitted = part.likelihood.fit(weights[None], self.start[None], _REFITTED)
-        hessians = fitted.hessians * (part.likelihood.curvature / self.likelihood.curvature)
-        row = solve_each(hessians, self.contrast[None, :, None])[0, :, 0]
+        _, fitted, against = part.refit(weights[None], self.start[None])
+        row = against[0] * self.likelihood.curvature * self.spread / self.unit
         return (fitted.coefficients[0] - self.start) / self.spread, row
 
     def _at(self, rows: slice, predictor: Floats) -> tuple[Floats, Floats]:

@@ -5,7 +5,7 @@ rule from Gram matrices to estimates; summing over rows or over cells is shared.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple, Protocol
 
@@ -15,6 +15,7 @@ from svengine.arrays import Floats, Ints, blocks
 from svengine.models.base import MAX_INFLATION, Evaluation, Fit, Model
 
 _MAX_PRODUCTS = 2_000_000  # values kept to turn many Gram matrices into one matrix product
+_MAX_PAIRED = 40  # columns, whose products are worth forming afresh for a large batch
 _ROWS_PER_CELL = 400
 _RIDGE = 1e-14  # lets a nuisance column lose all its weight; columns have unit length
 
@@ -42,15 +43,18 @@ class Table:
         self.values, self.base = values, base
         self._cell_grams: dict[int, tuple[Ints, Floats]] = {}
 
-    def gram(self, weights: Floats) -> Floats:
-        """(B, n) -> (B, q, q)."""
-        width, rows = self.values.shape
-        if len(weights) > 2 and rows * width * width <= 2 * _MAX_PRODUCTS:
-            products, unpack = self._products
-            return (weights @ products.T)[:, unpack]
-        grams = np.zeros((len(weights), width, width))
-        for block in blocks(rows, width):
-            part = self.values[:, block]
+    def gram(self, weights: Floats, rows: slice = slice(None)) -> Floats:
+        """(B, n) -> (B, q, q); or the same over some of the rows."""
+        values, (members, count), width = self.values[:, rows], weights.shape, len(self.values)
+        if members > 2 and width * self.values.size <= 2 * _MAX_PRODUCTS:
+            return (weights @ self._products[:, rows].T)[:, _unpacking(width)]
+        if members > 2 and width <= min(2 * members, _MAX_PAIRED):
+            parts = blocks(count, width**2 // 2)
+            packed = sum(weights[:, part] @ _pair_products(values[:, part]).T for part in parts)
+            return np.asarray(packed)[:, _unpacking(width)]
+        grams = np.zeros((members, width, width))
+        for block in blocks(count, width):
+            part = values[:, block]
             for gram, root in zip(grams, np.sqrt(weights[:, block]), strict=True):
                 weighted = part * root
                 gram += weighted @ weighted.T
@@ -85,12 +89,8 @@ class Table:
         return np.einsum("kn,kn->n", self.values, self.values)
 
     @cached_property
-    def _products(self) -> tuple[Floats, Ints]:
-        width = len(self.values)
-        first, second = np.triu_indices(width)
-        unpack = np.empty((width, width), dtype=np.intp)
-        unpack[first, second] = unpack[second, first] = np.arange(len(first))
-        return self.values[first] * self.values[second], unpack
+    def _products(self) -> Floats:
+        return _pair_products(self.values)
 
     def _sum_over_cells(self, directions: list[Ints]) -> list[Floats]:
         if not directions:
@@ -159,6 +159,25 @@ class GramModel(Model):
     def extend(self, part: Model, rows: Ints, weights: Floats) -> Floats:
         assert isinstance(part, GramModel)
         return self.table.influence(self.rule(part.table.gram(weights[None])))[0]
+
+
+def _pair_products(values: Floats) -> Floats:
+    """The product of each column with itself and with each later one."""
+    products = np.empty((len(values) * (len(values) + 1) // 2, values.shape[1]))
+    for first, start in enumerate(_unpacking(len(values)).diagonal().tolist()):
+        np.multiply(
+            values[first], values[first:], out=products[start : start + len(values) - first]
+        )
+    return products
+
+
+@lru_cache(maxsize=16)
+def _unpacking(width: int) -> Ints:
+    """Where each pair of columns is among those products."""
+    first, second = np.triu_indices(width)
+    positions = np.empty((width, width), dtype=np.intp)
+    positions[first, second] = positions[second, first] = np.arange(len(first))
+    return positions
 
 
 def room_for_cells(values: Floats) -> int:

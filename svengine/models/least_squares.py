@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from svengine.arrays import Floats, Ints, blocks, summed, sums_by
 from svengine.models.base import Evaluation, Model
 from svengine.models.equations import Equations
-from svengine.models.gram import GramModel, Solved, Table, solve_with_contrast, unless_collapsed
+from svengine.models.gram import GramModel, Solved, solve_with_contrast, unless_collapsed
 
 
 @dataclass(frozen=True)
@@ -81,42 +80,47 @@ def fill_residual(values: Floats, outcome: Floats, base: Floats) -> tuple[Floats
     return coefficients + correction, scale
 
 
-class Groups:
-    """The levels of a fixed effect."""
-
-    def __init__(self, codes: Ints) -> None:
-        self.codes = codes
-        self.count = int(codes.max()) + 1
-        self._members = sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
-
-    def demean(self, columns: list[Floats], weights: Floats) -> None:
-        totals = sums_by(self.codes, weights)
-        for column in columns:
-            column -= (sums_by(self.codes, weights * column) / totals)[self.codes]
-
-    def demeaned(self, values: Floats, weights: Floats) -> Floats:
-        """(q, n) values less their weighted means within each group."""
-        totals = np.maximum(self._members @ weights, np.finfo(float).tiny)
-        means = (self._members @ (values * weights).T).T / totals
-        return values - means.take(self.codes, axis=1)
+def demean(columns: list[Floats], groups: Ints, weights: Floats) -> None:
+    """Take each column's weighted means within the groups off it, in place."""
+    totals = sums_by(groups, weights)
+    for column in columns:
+        column -= (sums_by(groups, weights * column) / totals)[groups]
 
 
 class AbsorbedModel(Model):
     """Least squares within groups. The group means move with the weights."""
 
-    passes = 4
+    passes = 3
 
-    def __init__(self, frozen: GramModel, groups: Groups) -> None:
+    def __init__(self, frozen: GramModel, groups: Ints) -> None:
         self.frozen, self.groups = frozen, groups  # `frozen` keeps the base weights' group means
-        self.base, self.parameters = frozen.base, frozen.parameters + groups.count
+        self.group_count = int(groups.max()) + 1
+        self.base, self.parameters = frozen.base, frozen.parameters + self.group_count
 
     def evaluate(self, weights: Floats, state: Floats | None = None) -> Evaluation:
-        estimate, influence = np.empty(len(weights)), np.empty(weights.shape)
-        for member, each in enumerate(weights):
-            within = Table(self.groups.demeaned(self.features, each), each)
-            solved = self.frozen.rule(within.gram(each[None]))
-            estimate[member], influence[member] = solved.estimate[0], within.influence(solved)[0]
-        return Evaluation(estimate, influence)
+        members, count = len(weights), self.group_count
+        codes = (self.groups + count * np.arange(members)[:, None]).ravel()
+        sums = np.empty((members, len(self.features) + 1, count))
+        for index, column in enumerate([*self.features, 1.0]):
+            sums[:, index] = np.bincount(codes, (weights * column).ravel()).reshape(members, count)
+        solved, left_means, right_means = self.within(self.frozen.table.gram(weights), sums)
+        influence = np.empty(weights.shape)
+        for block in blocks(len(self.groups), len(self.features)):
+            part, groups = self.features[:, block], self.groups[block]
+            left = solved.left[:, 0] @ part - left_means.take(groups, axis=1)
+            influence[:, block] = left * (
+                solved.right[:, 0] @ part - right_means.take(groups, axis=1)
+            )
+        return Evaluation(solved.estimate, influence)
+
+    def within(self, grams: Floats, sums: Floats) -> tuple[Solved, Floats, Floats]:
+        """The fit, and each group's mean of the two factors of its influence.
+
+        `sums` (B, q + 1, groups) are each group's weighted columns, and then its weight.
+        """
+        means = sums[:, :-1] / np.maximum(sums[:, -1:], np.finfo(float).tiny)
+        solved = self.frozen.rule(grams - means @ sums[:, :-1].mT)
+        return solved, (solved.left @ means)[:, 0], (solved.right @ means)[:, 0]
 
     @property
     def information(self) -> Floats:

@@ -105,7 +105,7 @@ def trace_rows(model: Model, budgets: Floats, witness: Floats | None) -> Floats:
     for batch in [unsettled] if rows.batch_size > 8 else [[track] for track in unsettled]:
         for track in batch:
             for kl, finalists in found[track.side].items():
-                track.branches += [(_as_start(each), kl) for each in finalists.on_all_rows()]
+                track.branches += [(each, kl) for each in _as_start(finalists.on_all_rows())]
         _follow(rows, batch)
     return _curves(model, [np.minimum(track.values, track.marched) for track in tracks])
 
@@ -193,31 +193,34 @@ def _add_witness(landscape: Landscape, pair: list[_Track], witness: Floats | Non
 def _follow(landscape: Landscape, tracks: list[_Track], keep: bool = False) -> None:
     """Solve every budget. With `keep`, the tracks hold on to all the solutions."""
     _solve(landscape, ((t, *job) for t in tracks for job in t.knot_starts()), keep=True)
+    for track in tracks:
+        track.branches.clear()
     _solve(landscape, ((t, *job) for t in tracks for job in t.other_starts()), keep)
     origin = landscape.model.at_base.estimate
     _solve(landscape, ((t, *job) for t in tracks for job in t.repairs(origin)), keep)
     for track in [] if keep else tracks:
         track.knots.clear()
-        track.branches.clear()
 
 
 def _solve(landscape: Landscape, jobs: Iterator[tuple[_Track, int, Floats]], keep: bool) -> None:
     """Descend from each job's start, and record the best value for its track and budget."""
     while batch := list(islice(jobs, landscape.batch_size)):
-        group, side, budget = np.array([(t.group, t.side, t.budgets[i]) for t, i, _ in batch]).T
-        starts = np.array([start for _, _, start in batch])
-        ends = descend(landscape, starts, group.astype(np.intp), Goal(side, None, budget), CURVE)
-        origin = landscape.model.at_base.estimate
-        for (track, index, _), value, log_ratio in zip(
-            batch, ends.value, ends.log_ratio, strict=True
-        ):
-            best = track.values[index]
-            if np.isfinite(best):
-                track.forks |= abs(value - best) > SAME_OPTIMUM * abs(best - track.side * origin)
-            if value < best:
-                track.values[index] = value
-                if keep:
-                    track.knots[index] = _as_start(log_ratio)
+        _solve_batch(landscape, batch, keep)
+
+
+def _solve_batch(landscape: Landscape, batch: list[tuple[_Track, int, Floats]], keep: bool) -> None:
+    group, side, budget = np.array([(t.group, t.side, t.budgets[i]) for t, i, _ in batch]).T
+    starts = np.array([start for _, _, start in batch])
+    ends = descend(landscape, starts, group.astype(np.intp), Goal(side, None, budget), CURVE)
+    origin = landscape.model.at_base.estimate
+    for (track, index, _), value, log_ratio in zip(batch, ends.value, ends.log_ratio, strict=True):
+        best = track.values[index]
+        if np.isfinite(best):
+            track.forks |= abs(value - best) > SAME_OPTIMUM * abs(best - track.side * origin)
+        if value < best:
+            track.values[index] = value
+            if keep:
+                track.knots[index] = _as_start(log_ratio)
 
 
 def _curves(model: Model, values: Sequence[Floats]) -> Floats:

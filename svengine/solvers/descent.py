@@ -65,7 +65,6 @@ class _Batch:
 
     member: Ints
     log_ratio: Floats
-    weights: Floats
     influence: Floats
     excess: Floats  # the part of log_ratio that is not along the influence
     state: Floats | None
@@ -82,7 +81,7 @@ class _Batch:
     def restore(self, members: Bools, earlier: Self) -> None:
         for each in fields(self):
             if (value := getattr(self, each.name)) is not None:
-                value[members] = getattr(earlier, each.name)[members]
+                np.copyto(value.T, getattr(earlier, each.name).T, where=members)
 
 
 def descend(
@@ -139,7 +138,7 @@ def _descend(
     count = len(starts)
     ends = Optima(np.empty(starts.shape), np.full(count, np.inf), np.empty(count), np.empty(count))
     move = np.maximum(starts - starts.max(axis=1, keepdims=True), 2 * FLOOR, dtype=float)
-    now = _visit(landscape, move, np.arange(count), group, goal.side, None)
+    now = _visit(landscape, move, np.arange(count), group, goal.side, None)[0]
     pace, trust = np.full(count, precision.first_pace), np.ones(count)
     walled = np.zeros(count, dtype=bool)  # whether a step collapsed since the last full one
 
@@ -169,12 +168,13 @@ def _descend(
         move += now.log_ratio
         if not move.max() <= _MAX_RISE:
             np.minimum(move, np.maximum(now.log_ratio, 0.0) + _MAX_RISE, out=move)
-        trial = _visit(
+        trial, weights = _visit(
             landscape, np.maximum(move, FLOOR, out=move), now.member, group, goal.side, now.state
         )
         worse = ~_improves(now, trial, stride, taken)
         walled = np.isnan(trial.height) | (walled & (worse | (trust < 1)))
-        pace = np.where(worse, pace, _next_pace(now, trial, taken, trust * stride, pace))
+        pace = np.where(worse, pace, _next_pace(now, trial, weights, taken, trust * stride, pace))
+        del weights  # on many rows, each such array counts
         trust = np.where(worse, trust * 0.3, np.minimum(trust * 2.5, 1.0))
         if worse.any():
             trial.restore(worse, now)
@@ -189,25 +189,26 @@ def _visit(
     group: Ints,
     side: Floats,
     state: Floats | None,
-) -> _Batch:
+) -> tuple[_Batch, Floats]:
+    """The members at these log ratios, and their weights."""
     weights = np.exp(log_ratio)
     weights *= landscape.base_of(group)
     total = weights.sum(axis=1, keepdims=True)
     weights *= 1 / total
     log_ratio -= np.log(total)
     estimate, influence, state = landscape.evaluate(weights, group, state)
-    kl = np.vecdot(weights, log_ratio)
-    scratch = weights * influence
-    spread = np.sqrt(np.vecdot(scratch, influence)) + 1e-300
-    overlap = np.vecdot(scratch, log_ratio) / spread
-    excess = influence * (-overlap / spread)[:, None]
+    scratch = weights * log_ratio
+    kl, square = scratch.sum(axis=1), np.vecdot(scratch, log_ratio)
+    overlap = np.vecdot(scratch, influence)
+    spread = np.sqrt(np.vecdot(np.multiply(weights, influence, out=scratch), influence)) + 1e-300
+    overlap /= spread
+    excess = np.multiply(influence, (-overlap / spread)[:, None], out=scratch)
     excess += log_ratio
     excess -= kl[:, None]
-    waste = np.vecdot(np.multiply(weights, excess, out=scratch), excess)
+    waste = np.maximum(square - kl**2 - overlap**2, 0.0)
     height, along = side * estimate, -side * overlap
-    return _Batch(
-        member, log_ratio, weights, influence, excess, state, kl, height, spread, along, waste
-    )
+    batch = _Batch(member, log_ratio, influence, excess, state, kl, height, spread, along, waste)
+    return batch, weights
 
 
 def _review(
@@ -255,10 +256,12 @@ def _improves(now: _Batch, trial: _Batch, stride: Floats, taken: Floats) -> Bool
     return (change <= 1e-12 * np.abs(now.kl) + 1e-15) | closing
 
 
-def _next_pace(now: _Batch, trial: _Batch, taken: Floats, stride: Floats, pace: Floats) -> Floats:
-    """The step that would have undone the observed change in `excess`."""
+def _next_pace(
+    now: _Batch, trial: _Batch, weights: Floats, taken: Floats, stride: Floats, pace: Floats
+) -> Floats:
+    """The step that would have undone the observed change in `excess`. Overwrites `weights`."""
     difference = now.excess - trial.excess
-    weighted = trial.weights * difference
+    weighted = np.multiply(weights, difference, out=weights)
     fall, change = np.vecdot(weighted, now.excess), np.vecdot(weighted, difference)
     secant = np.where(fall > 0, taken * fall / change, 2.5 * taken)
     # After a long stride, the change says more about the stride than about the curvature.

@@ -17,14 +17,14 @@ from svengine.solvers.descent import (
     joined,
     same_goal,
 )
-from svengine.solvers.landscape import ExpandedCells, over_cells
+from svengine.solvers.landscape import ExpandedCells
 from svengine.solvers.linear import lower_to_zero
+from svengine.solvers.over_cells import EXACT_SCREEN_ROWS, over_cells
 from svengine.solvers.proof import out_of_reach
 from svengine.solvers.search import is_at
 from svengine.solvers.starts import CellStarts
 from svengine.solvers.weights import SAME_OPTIMUM, leaders
 
-_EXACT_SCREEN_ROWS = 1_000  # beyond these, a model that needs every row is screened approximately
 _OPENING_VALUES = 20_000  # starts × values per start, for one direction
 _FURTHER_VALUES = 12_000
 _FEW_ROWS = 800
@@ -58,7 +58,7 @@ def reach_along(cells: ExpandedCells, target: float) -> list[Floats | None]:
 def screening(cells: ExpandedCells) -> ExpandedCells:
     """The landscape on which to try many starts."""
     model = cells.model
-    cheap = model.approximation() if len(model.base) > _EXACT_SCREEN_ROWS else model
+    cheap = model.approximation() if len(model.base) > EXACT_SCREEN_ROWS else model
     return cells if cheap is model else over_cells(cheap, cells.codes)
 
 

@@ -13,10 +13,9 @@ import numpy as np
 
 from svengine.arrays import Floats, Ints, sums_by
 from svengine.models.base import Evaluation, Model
-from svengine.models.gram import GramModel, room_for_cells
+from svengine.models.gram import GramModel, Solved
 
 _BATCH_VALUES = 400_000  # per array; larger batches fall out of the cache and gain nothing
-_MAX_GRAM_VALUES = 100_000_000  # for one direction; beyond them, going through the rows is leaner
 
 
 class Landscape(ABC):
@@ -57,7 +56,7 @@ class ExpandedCells(Landscape):
         self.base = np.zeros((len(codes), max(map(len, shares))))
         for padded, each in zip(self.base, shares, strict=True):
             padded[: len(each)] = each
-        self._per_share = np.divide(1, self.base, np.zeros(self.base.shape), where=self.base > 0)
+        self.per_share = np.divide(1, self.base, np.zeros(self.base.shape), where=self.base > 0)
         self.width = len(model.base)
 
     @cached_property
@@ -65,19 +64,19 @@ class ExpandedCells(Landscape):
         """(groups, m): the estimate plus each cell's mean influence, under the base weights."""
         estimate, influence = self.model.at_base
         scores, cells = self.model.base * influence, self.base.shape[1]
-        return estimate + self._per_share * [sums_by(each, scores, cells) for each in self.codes]
+        return estimate + self.per_share * [sums_by(each, scores, cells) for each in self.codes]
 
     def row_weights(self, shares: Floats, group: int) -> Floats:
-        return self.model.base * (shares * self._per_share[group]).take(self.codes[group], axis=-1)
+        return self.model.base * (shares * self.per_share[group]).take(self.codes[group], axis=-1)
 
     def evaluate(self, weights: Floats, group: Ints, state: Floats | None) -> Evaluation:
-        spread = np.vstack([self.row_weights(weights[run], each) for each, run in _runs(group)])
+        spread = np.vstack([self.row_weights(weights[run], each) for each, run in runs_of(group)])
         estimate, influence, state = self.model.evaluate(spread, state)
         sums = [
             sums_by(self.codes[each], self.model.base * row, weights.shape[1])
             for each, row in zip(group, influence, strict=True)
         ]
-        return Evaluation(estimate, np.array(sums) * self._per_share[group], state)
+        return Evaluation(estimate, np.array(sums) * self.per_share[group], state)
 
 
 class GramCells(ExpandedCells):
@@ -91,41 +90,30 @@ class GramCells(ExpandedCells):
         self.grams = np.zeros((*self.base.shape, self.columns**2))
         for padded, grams in zip(self.grams, model.table.cell_grams(codes), strict=True):
             padded[: len(grams)] = grams.reshape(len(grams), -1)
-        self.grams *= self._per_share[..., None]
+        self.grams *= self.per_share[..., None]
         self.width = self.base.shape[1] + self.columns**2
 
     def evaluate(self, weights: Floats, group: Ints, state: Floats | None) -> Evaluation:
-        runs = list(_runs(group))
-        grams = np.empty((len(weights), self.columns**2))
-        for each, run in runs:
-            np.matmul(weights[run], self.grams[each], out=grams[run])
-        solved = self.model.rule(grams.reshape(-1, self.columns, self.columns))
-        slopes = np.einsum("bjp,bjq->bpq", solved.left, solved.right).reshape(grams.shape)
-        influence = np.empty(weights.shape)
-        for each, run in runs:
+        solved = self.model.rule(self.mixed(weights, group))
+        return Evaluation(solved.estimate, self.mean_influence(solved, group))
+
+    def mixed(self, shares: Floats, group: Ints) -> Floats:
+        """(B, q, q): the Gram matrix under each member's shares."""
+        grams = np.empty((len(shares), self.columns**2))
+        for each, run in runs_of(group):
+            np.matmul(shares[run], self.grams[each], out=grams[run])
+        return grams.reshape(-1, self.columns, self.columns)
+
+    def mean_influence(self, solved: Solved, group: Ints) -> Floats:
+        """(B, m): within each cell."""
+        slopes = np.einsum("bjp,bjq->bpq", solved.left, solved.right).reshape(len(group), -1)
+        influence = np.empty((len(group), self.base.shape[1]))
+        for each, run in runs_of(group):
             np.matmul(slopes[run], self.grams[each].T, out=influence[run])
-        return Evaluation(solved.estimate, influence)
+        return influence
 
 
-def over_cells(model: Model, codes: Sequence[Ints]) -> ExpandedCells:
-    values = (max(int(each.max()) for each in codes) + 1) * len(model.features) ** 2
-    if isinstance(model, GramModel) and values <= _MAX_GRAM_VALUES:
-        return GramCells(model, codes)
-    return ExpandedCells(model, codes)
-
-
-def direction_batches(model: Model, cells: Sequence[int]) -> list[list[int]]:
-    """Positions of directions with so many cells, in batches whose Gram matrices fit in memory."""
-    width = len(model.features) ** 2
-    room = room_for_cells(model.features)
-    batches: list[list[int]] = []
-    for position in sorted(range(len(cells)), key=cells.__getitem__):
-        if not batches or (len(batches[-1]) + 1) * cells[position] * width > room:
-            batches.append([])
-        batches[-1].append(position)
-    return batches
-
-
-def _runs(group: Ints) -> Iterator[tuple[int, slice]]:
+def runs_of(group: Ints) -> Iterator[tuple[int, slice]]:
+    """Each direction in a batch, with its members."""
     edges = [0, *(np.flatnonzero(group[1:] != group[:-1]) + 1).tolist(), len(group)]
     return ((group[start], slice(start, end)) for start, end in pairwise(edges))

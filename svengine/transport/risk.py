@@ -15,7 +15,7 @@ from svengine.errors import ArgumentError, DataError, NotEstimableError
 from svengine.estimands import GLM
 from svengine.estimands.base import require_variation
 from svengine.models.basis import Basis
-from svengine.models.glm import Likelihood
+from svengine.models.likelihood import Likelihood
 from svengine.sample import Sample, draw_sample
 from svengine.solvers.descent import reach_from
 from svengine.solvers.weights import effective_size, kl_divergence
@@ -136,7 +136,7 @@ def _bind(
     table = likelihood.table
     origin, unit = np.zeros(len(table.values)), 1.0
     if squares:
-        outcome = likelihood.outcome - likelihood.offset
+        outcome = likelihood.outcome - likelihood.predictor(origin)  # less the offset
         origin = table.values @ (table.base * outcome)
         residuals = outcome - origin @ table.values
         unit = float(np.sqrt(table.base @ residuals**2))

@@ -6,8 +6,9 @@ import numpy as np
 
 from svengine.arrays import Bools, Floats, Ints
 from svengine.models.base import Evaluation, Model
-from svengine.models.glm import Family, Likelihood
-from svengine.models.gram import Table, solve_each
+from svengine.models.families import Family
+from svengine.models.gram import solve_each
+from svengine.models.likelihood import Likelihood
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class TargetLoss(Model):
         )
         gradient = -2 * (scores * shares) @ rows.values.T / self.likelihood.curvature
         direction = solve_each(fitted.hessians, gradient[..., None])[..., 0]
-        influence = fitted.scores * (direction @ self.features)
+        influence = self.likelihood.influence(fitted, direction)
         return Evaluation(np.where(fitted.converged, loss, np.nan), influence, fitted.coefficients)
 
     @property
@@ -70,6 +71,4 @@ class TargetLoss(Model):
         return self.likelihood.fit(weights, np.tile(self.start, (len(weights), 1))).coefficients
 
     def on_rows(self, rows: Ints, base: Floats) -> "TargetLoss":
-        whole, table = self.likelihood, Table(self.features[:, rows], base)
-        part = Likelihood(table, whole.outcome[rows], whole.family, whole.offset[rows])
-        return replace(self, likelihood=part)
+        return replace(self, likelihood=self.likelihood.on_rows(rows, base))

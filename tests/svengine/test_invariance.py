@@ -94,8 +94,8 @@ def test_learners_see_aggregated_rows_as_repeated_ones():
 def test_directions_solved_in_batches_equal_those_solved_together(monkeypatch):
     df, estimand = simulated(), sv.OLS("y ~ x + z + g", "x")
     together = sv.audit(df, estimand, ["e", "g", "z"])
-    monkeypatch.setattr("svengine.solvers.landscape.room_for_cells", lambda values: 0)
-    monkeypatch.setattr("svengine.solvers.landscape._MAX_GRAM_VALUES", 200)
+    monkeypatch.setattr("svengine.solvers.over_cells.room_for_cells", lambda values: 0)
+    monkeypatch.setattr("svengine.solvers.over_cells._MAX_GRAM_VALUES", 200)
     apart = sv.audit(df, estimand, ["e", "g", "z"])
     assert_same(together, apart, tolerance=1e-3)
     pd.testing.assert_frame_equal(together.curves, apart.curves, atol=1e-3)

@@ -88,7 +88,7 @@ def test_one_remote_row_among_many_is_found_and_reported():
 def test_screening_on_an_approximation_ends_at_the_exact_optimum(estimand, monkeypatch):
     df = simulated(3_000)
     screened = sv.s_value(df, estimand, "e")
-    monkeypatch.setattr("svengine.solvers.directional._EXACT_SCREEN_ROWS", 10**9)
+    monkeypatch.setattr("svengine.solvers.directional.EXACT_SCREEN_ROWS", 10**9)
     assert screened.kl == approx(sv.s_value(df, estimand, "e").kl, rel=1e-5)
 
 
@@ -199,5 +199,5 @@ def test_rounding_error_in_a_refit_does_not_hide_a_flip(along):
 def test_curves_traced_on_an_approximation_end_exact(estimand, along, monkeypatch):
     df = simulated(3_000)
     screened = sv.shift_curve(df, estimand, along)
-    monkeypatch.setattr("svengine.solvers.directional._EXACT_SCREEN_ROWS", 10**9)
+    monkeypatch.setattr("svengine.solvers.directional.EXACT_SCREEN_ROWS", 10**9)
     pd.testing.assert_frame_equal(screened, sv.shift_curve(df, estimand, along), atol=2e-4)
