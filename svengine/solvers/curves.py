@@ -23,7 +23,7 @@ from svengine.solvers.linear_curves import SIDES, trace_linear, trace_quantile
 from svengine.solvers.march import March
 from svengine.solvers.newton import Newton
 from svengine.solvers.search import explore
-from svengine.solvers.sketch import Finalists
+from svengine.solvers.sketch import FEW_ROWS, Finalists
 from svengine.solvers.weights import SAME_OPTIMUM, kl_divergence, leaders, log_ratio_of
 
 _KNOTS = 4
@@ -117,7 +117,8 @@ def _march(
     witness: Floats | None,
 ) -> list[_Track]:
     """Trace by Newton's method what it can. Returns the tracks that it has not settled."""
-    if (dual := dual_of(model)) is None:
+    # On few rows, a batch of descents is as quick as one solve after another.
+    if len(model.base) <= FEW_ROWS or (dual := dual_of(model)) is None:
         return tracks
     branches = [
         (point, kl)

@@ -12,7 +12,7 @@ import numpy as np
 from svengine.arrays import Floats, blocks
 from svengine.models.base import Model
 from svengine.models.equations import Equations
-from svengine.solvers.sketch import FEW_ROWS, Finalists
+from svengine.solvers.sketch import Finalists
 from svengine.solvers.weights import log_ratio_of
 
 _ROWS_PER_COLUMN = 20  # with fewer, inverting a Hessian costs more than a pass over the rows
@@ -90,9 +90,8 @@ class Dual:
 
 
 def dual_of(model: Model) -> Dual | None:
-    """None for other models, and for few rows, on which a batch of descents is as quick."""
-    rows = len(model.base)
-    equations = model.score_equations if rows > FEW_ROWS else None
-    if equations is None or rows < _ROWS_PER_COLUMN * len(equations.contrast):
+    """None for other models, and for too few rows."""
+    if len(model.base) < _ROWS_PER_COLUMN * len(model.features):
         return None
-    return Dual(model, equations)
+    equations = model.score_equations
+    return None if equations is None else Dual(model, equations)

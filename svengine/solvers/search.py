@@ -20,6 +20,7 @@ from svengine.solvers.weights import SAME_OPTIMUM, kl_divergence, leaders, weigh
 
 _SKETCH_ROWS = 1_000  # for the opening starts
 _THOROUGH_ROWS = 3_000  # for the further ones
+_FINEST_ROWS = 25_000  # for the finalists
 _ROUND_VALUES = 40_000  # starts × rows in one further round
 _MAX_ROUNDS = 24
 _ENOUGH_FINDS = 6  # of the best optimum, before the search trusts that it has seen the best
@@ -91,7 +92,11 @@ def explore(
         if search.rounds == 2 and search.sketch.rows is not None and not search.refined:
             search = _Screening(sketch(model, _THOROUGH_ROWS), side, target, budget, refined=True)
         search.run_round()
-    return search.finalists()
+    finalists, finer = search.finalists(), min(len(model.base) // 10, _FINEST_ROWS)
+    if len(finalists.slopes) > 1 and search.kl > _MILD_KL and finer > _THOROUGH_ROWS:
+        # A large shift leaves few of a sketch's rows, whose noise gives it optima of its own.
+        return _Screening(sketch(model, finer), side, target, budget, earlier=finalists).finalists()
+    return finalists
 
 
 @dataclass
@@ -103,11 +108,16 @@ class _Screening:
     target: float | None
     budget: float | None
     refined: bool = False
+    earlier: Finalists | None = None  # a coarser sketch's, in place of the opening starts
     rounds: int = 0
 
     def __post_init__(self) -> None:
         self.rows, self.starts = Rows(self.sketch.model), RowStarts(self.sketch.model, self.side)
-        self.found = self._descend(self.starts.opening())
+        if self.earlier is None:
+            self.found = self._descend(self.starts.opening())
+        else:
+            rows = slice(None) if self.sketch.rows is None else self.sketch.rows
+            self.found = self._descend(self.earlier.on_all_rows()[:, rows])
         self.opened = len(self.found.value)
         # A sketch's own noise splits one optimum into several that are close.
         self.same = SAME_OPTIMUM if self.sketch.rows is None else 0.02
@@ -125,7 +135,7 @@ class _Screening:
             return _MAX_ROUNDS
         behind = (values - values[best]) / (abs(self._sizes[best]) + 1e-300)
         finds = np.count_nonzero(behind <= self.same)
-        kl, rows = self.budget or values[best], len(self.sketch.whole.base)
+        kl, rows = self.kl, len(self.sketch.whole.base)
         if finds >= 0.75 * len(values) and kl < min(_MILD_KL, np.sqrt(rows) / 80):
             return int(self.sketch.rows is not None and self.sketch.whole.has_anchors)
         if self.budget is not None:  # a curve's budgets also pass their optima to each other
@@ -143,6 +153,11 @@ class _Screening:
             return Finalists(self.sketch, np.zeros((1, len(self.sketch.model.base))), np.zeros(1))
         slopes = -self.side * self.found.multiplier[best]
         return Finalists(self.sketch, self.found.log_ratio[best], slopes)
+
+    @property
+    def kl(self) -> float:
+        """Of the best optimum so far."""
+        return self.budget or float(self.found.value.min())
 
     @property
     def _sizes(self) -> Floats:

@@ -177,8 +177,8 @@ def test_curve_goes_flat_when_the_cells_are_exhausted(estimand):
 def test_screening_on_a_sketch_ends_at_the_exact_optimum(estimand, monkeypatch):
     df = simulated(8_000)
     sketched = sv.s_value(df, estimand)
-    for module in ("sketch", "dual"):
-        monkeypatch.setattr(f"svengine.solvers.{module}.FEW_ROWS", 10**9)
+    monkeypatch.setattr("svengine.solvers.sketch.FEW_ROWS", 10**9)
+    monkeypatch.setattr("svengine.solvers.search.dual_of", lambda model: None)
     assert sketched.kl == approx(sv.s_value(df, estimand).kl, rel=1e-5)
 
 
