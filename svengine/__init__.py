@@ -35,6 +35,6 @@ from svengine.transport.moments import transfer, worth_collecting
 from svengine.transport.results import RiskTransfer, Transfer
 from svengine.transport.risk import risk_transfer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 # Raised whenever a change alters results, so that stored ones are computed again.
-METHOD_VERSION = 1
+METHOD_VERSION = 2

@@ -1,6 +1,7 @@
 """The public door: data frames in, frozen results out."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from svengine.analysis import Analysis, Direction
+from svengine.arrays import Floats
 from svengine.cells import Bins, columns_named, looks_like_identifier, make_cells
 from svengine.display import ShiftCurve
 from svengine.errors import ArgumentError, DataError, SvengineError
@@ -60,11 +62,7 @@ def shift_curve(
 
     By default there are 20 budgets, from 0 to a little past the one that reaches `threshold`.
     """
-    budgets = None if kl is None else np.atleast_1d(np.asarray(kl, dtype=float))
-    if budgets is not None and not (
-        budgets.ndim == 1 and (np.isfinite(budgets) & (budgets >= 0)).all()
-    ):
-        raise ArgumentError("kl must be a list of finite budgets, none of them negative.")
+    budgets = None if kl is None else _budgets(kl)
     problem = prepare(df, estimand, weights, cluster, weight_kind)
     analysis = _along_one(problem, estimand, along, threshold, bins)
     if along is None:
@@ -132,6 +130,14 @@ def audit_terms(
 def terms(df: pd.DataFrame, estimand: Estimand) -> list[str]:
     """The terms that `audit_terms` takes, found without fitting."""
     return estimand.terms(sample_for(df, estimand))
+
+
+def _budgets(kl: ArrayLike) -> Floats:
+    with suppress(TypeError, ValueError):
+        budgets = np.atleast_1d(np.asarray(kl, dtype=float))
+        if budgets.ndim == 1 and (np.isfinite(budgets) & (budgets >= 0)).all():
+            return budgets
+    raise ArgumentError("kl must be a list of finite budgets, none of them negative.")
 
 
 def _bind_each(

@@ -190,7 +190,10 @@ def _typed(column: pd.Series) -> pd.Series:
         return pd.Series(_floats(column), column.index, name=column.name)
     if kind in ("date", "datetime"):
         return pd.to_datetime(column, utc=kind == "datetime")
-    return column.astype("string")
+    try:
+        return column.astype("string")
+    except UnicodeDecodeError:
+        raise DataError(f"Column {column.name!r} holds bytes that are not text.") from None
 
 
 def _check_weights(values: Floats, name: str, kind: str) -> None:

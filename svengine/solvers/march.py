@@ -9,8 +9,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from svengine.arrays import Floats
+from svengine.solvers.dual import Dual
 from svengine.solvers.interpolation import through
 from svengine.solvers.newton import Aim, Newton, Solution
+from svengine.solvers.sketch import Finalists
+from svengine.solvers.weights import kl_divergence
 
 _REMEMBERED = 4
 _HALVINGS = 3
@@ -19,8 +22,28 @@ _SAME_POINT = 0.02  # of its length
 Path = dict[float, Floats]  # √budget -> point
 
 
+def march_both_ways(
+    dual: Dual, budgets: Floats, found: dict[float, dict[float, Finalists]], witness: Floats | None
+) -> tuple[Floats, list[bool]]:
+    """For each side in `found`: the least side × estimate in each budget, and whether it is final.
+
+    `found` holds each side's searches by their budget. `witness` is the s-value's optimum.
+    """
+    flip = []
+    if witness is not None and (kl := kl_divergence(witness, dual.model.base)) > 1e-12:
+        flip.append((dual.point_of(witness), kl))
+    values, held = [], []
+    for side, searches in found.items():
+        branches = [(point, kl) for kl, each in searches.items() for point in dual.points(each)]
+        branches += [(point, kl) for point, kl in flip if not side * point[-1] < 0]  # by its price
+        march = _March(Newton(dual), side, np.sqrt(budgets))
+        held.append(march.from_base() and all(march.from_branch(*each) for each in branches))
+        values.append(march.values)
+    return np.array(values), held
+
+
 @dataclass
-class March:
+class _March:
     """Each method returns whether Newton's method held. It fails where a fit nears collapse."""
 
     newton: Newton

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from svengine.arrays import Floats
-from svengine.models.base import MAX_INFLATION
 from svengine.solvers.dual import Dual
 
 # On a point's squared error, as a share of the KL. Its value is right to about the same share.
@@ -19,6 +18,7 @@ _MAX_STEPS = 60
 _QUICK = 0.3  # a step that leaves less than this share of the error needs no new Hessian
 _DAMPINGS = (0.0, *3.0 ** np.arange(-4, 5))
 _RIDGE = 1e-6  # lets a nuisance column lose all its weight
+_MAX_INFLATION = 1e3  # nearer to collapse, the ridge would hide an error in the term itself
 
 
 class Aim(NamedTuple):
@@ -108,11 +108,11 @@ class Newton:
         return _Visit(point, kl, gradient, residual)
 
     def _solution(self, here: _Visit, step: Floats, aim: Aim) -> Solution | None:
-        """None if the fit has collapsed, or the optimum is that of the other side."""
+        """None if the fit is near collapse, or the optimum is that of the other side."""
         equations, point = self.equations, here.point + step
         tilt, coefficients, price = point[: self.width], point[self.width : -1], point[-1]
         inflation = -(tilt @ equations.contrast) / price / equations.variance
-        if not (0 < inflation < MAX_INFLATION and aim.side * price > 0):
+        if not (0 < inflation < _MAX_INFLATION and aim.side * price > 0):
             return None
         if aim.budget is None:
             return Solution(point, float(here.kl + price * here.residual[-1]))

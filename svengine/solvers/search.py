@@ -40,30 +40,28 @@ def reach(model: Model, target: float) -> Floats | None:
         return None
     side = float(np.sign(model.at_base.estimate - target))
     finalists = explore(model, side, target=side * target)
-    dual = dual_of(model)
-    found, settled = (
-        _by_newton(dual, finalists, Aim(side, side * target)) if dual else (None, False)
-    )
-    if settled:
-        return found
+    rivals: list[Floats] = []
+    if dual := dual_of(model):
+        rivals, settled = _by_newton(dual, finalists, Aim(side, side * target))
+        if settled:
+            return rivals[0]
     starts = finalists.on_all_rows()
     if isinstance(model, FunctionalModel):
         starts = np.vstack([majorise_minimise(model, target), starts])
-    rivals = [
-        each for each in (found, reach_from(model, starts, side, side * target)) if each is not None
-    ]
+    if (descended := reach_from(model, starts, side, side * target)) is not None:
+        rivals.append(descended)
     return min(rivals, key=lambda each: kl_divergence(each, model.base), default=None)
 
 
-def _by_newton(dual: Dual, finalists: Finalists, aim: Aim) -> tuple[Floats | None, bool]:
-    """The best weights that the finalists lead to, and whether descent is unlikely to do better."""
+def _by_newton(dual: Dual, finalists: Finalists, aim: Aim) -> tuple[list[Floats], bool]:
+    """The best weights found, if any, and whether descent is unlikely to do better."""
     newton = Newton(dual)
     ends = [end for start in dual.points(finalists) if (end := newton.solve(start, aim))]
     best = newton.solve(min(ends, key=lambda end: end.value).point, aim, EXACT) if ends else None
     if best is None:
-        return None, False
+        return [], False
     settled = len(ends) == len(finalists.slopes) and best.value < _STRONG_KL
-    return weights_at(dual.log_ratio(best.point), dual.model.base), settled
+    return [weights_at(dual.log_ratio(best.point), dual.model.base)], settled
 
 
 def is_at(model: Model, target: float) -> bool:

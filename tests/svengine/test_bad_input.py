@@ -158,3 +158,14 @@ def test_many_levels_are_refused_as_columns_but_absorbed_in_little_memory():
 def test_importing_the_engine_loads_no_pipeline():
     code = "import sys, svengine; print(*{'prefect', 'duckdb', 'sklearn'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+@pytest.mark.parametrize("kl", ["text", [0.1, -1], [[0.1]], [np.nan], {"a": 1}])
+def test_budgets_must_be_numbers(kl):
+    with pytest.raises(sv.ArgumentError, match="kl must be"):
+        sv.shift_curve(DF, SLOPE, kl=kl)
+
+
+def test_bytes_that_are_not_text_are_named():
+    with pytest.raises(sv.DataError, match="'raw' holds bytes"):
+        sv.s_value(DF.assign(raw=b"\xff"), SLOPE, "raw")
