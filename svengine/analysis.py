@@ -95,14 +95,14 @@ class Analysis:
         """The movable directions, as many at a time as memory allows."""
         cells = [self.directions[index].cells for index in self._movable]
         for batch in direction_batches(model, [len(each.shares) for each in cells]):
-            landscape = over_cells(model, [cells[position].codes for position in batch])
+            landscape = over_cells(model, [cells[position] for position in batch])
             yield [self._movable[position] for position in batch], landscape
 
     @cached_property
     def _overall_witness(self) -> Floats | None:
-        witness = reach(self.smooth.model, self.target)
-        if witness is not None:
-            check_witness(self.smooth.model, witness, self.target)
+        model = self.smooth.model
+        if (witness := reach(model, self.target)) is not None:
+            check_witness(model, model.evaluate(witness[None]), self.target)
         return witness
 
     @cached_property
@@ -153,9 +153,9 @@ class Analysis:
         kl, ess, p_far = np.inf, np.nan, evidence.p_beyond
         if shifted is not None:
             kl = kl_divergence(shifted, cells.shares)
-            weights = _spread_over_rows(self.sample, cells, shifted)
-            ess = effective_size(weights, self.sample.counts)
-            influence = check_witness(self.smooth.model, weights, self.target)
+            ess = effective_size(_spread_over_rows(self.sample, cells, shifted), self.sample.counts)
+            refitted = self.smooth.model.evaluate_along(cells.codes, shifted / cells.shares)
+            influence = check_witness(self.smooth.model, refitted, self.target)
             if direction.held_out is None and not isinstance(self.smooth.model, LinearModel):
                 # At the witness, a cell's mean influence tells exactly which side it pulls to.
                 (sums,) = Scores(self.sample, influence, None).over([cells])
@@ -243,7 +243,7 @@ def _default_budgets(witness: Floats | None, base: Floats) -> Floats:
 
 
 def _spread_over_rows(sample: Sample, cells: Cells, shares: Floats) -> Floats:
-    weights = (shares / cells.shares)[cells.codes]
+    weights = (shares / cells.shares).take(cells.codes)
     weights *= sample.base
     return weights
 

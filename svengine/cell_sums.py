@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from svengine.arrays import Floats, blocks, summed, sums_by_pair
+from svengine.arrays import Floats, blocks, summed, sums_by_pair, sums_of_rows_by
 from svengine.cells import Cells
 from svengine.partition import MIN_CELL_ROWS
 from svengine.sample import Sample
@@ -50,13 +50,14 @@ class Scores:
 
     def over(self, directions: Sequence[Cells]) -> list["CellSums"]:
         """One pass over the rows serves all the directions."""
-        totals = [np.zeros((7, len(cells.shares))) for cells in directions]
+        totals = [np.zeros((len(cells.shares), 7)) for cells in directions]
         for block in blocks(self.sample.size, 4) if directions else ():
-            terms = self._terms(block)
+            terms = np.stack(self._terms(block), axis=1)
             for cells, sums in zip(directions, totals, strict=True):
-                codes = cells.codes[block].astype(np.intp)
-                sums += [np.bincount(codes, term, len(cells.shares)) for term in terms]
-        return [CellSums(self, *each) for each in zip(directions, totals, strict=True)]
+                sums += sums_of_rows_by(cells.codes[block], terms, len(sums))
+        return [
+            CellSums(self, cells, sums.T) for cells, sums in zip(directions, totals, strict=True)
+        ]
 
     def scores_and_mass(self, rows: slice = slice(None)) -> tuple[Floats, Floats]:
         weights = self._weights[rows]

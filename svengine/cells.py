@@ -88,12 +88,14 @@ def cut(sample: Sample, name: str, columns: list[pd.Series], bins: Bins) -> Cell
         cell_of_cluster = np.empty(sample.independent_units, dtype=np.intp)
         cell_of_cluster[sample.clusters] = whole.codes
         clusters = np.bincount(cell_of_cluster)
+    counts = _observations(sample, whole)
+    shares = counts / sample.n if sample.is_even else sums_by(whole.codes, sample.base, len(counts))
     return Cells(
         # Narrow codes take an eighth of the memory, and sort in linear time.
         **vars(replace(whole, codes=whole.codes.astype(np.min_scalar_type(len(whole.labels))))),
         name=name,
-        shares=sums_by(whole.codes, sample.base, len(whole.labels)),
-        counts=_observations(sample, whole),
+        shares=shares,
+        counts=counts,
         clusters=clusters,
         are_clusters=is_cluster,
         untestable=_why_untestable(whole, sample.n, None if is_cluster else clusters),

@@ -39,6 +39,11 @@ class Sample:
         """Clusters if there are any, else observations."""
         return self.n if self.clusters is None else int(self.clusters.max()) + 1
 
+    @cached_property
+    def is_even(self) -> bool:
+        """Whether every row has the same weight."""
+        return bool(self.base.min() == self.base.max())
+
     @property
     def rows_dropped(self) -> int:
         return len(self.frame) - self.size

@@ -39,6 +39,10 @@ class Model(ABC):
     def evaluate(self, weights: Floats, state: Floats | None = None) -> Evaluation:
         """Refit under each row of `weights` (B, n); each sums to 1."""
 
+    def evaluate_along(self, codes: Ints, ratios: Floats) -> Evaluation:
+        """Refit with the base weights in each cell multiplied by its ratio."""
+        return self.evaluate((self.base * ratios[codes])[None])
+
     def fit(self, weights: Floats) -> Fit:
         result = self.evaluate(weights[None])
         if not np.isfinite(result.estimate[0]):

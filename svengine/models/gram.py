@@ -16,7 +16,8 @@ from svengine.models.base import MAX_INFLATION, Evaluation, Fit, Model
 
 _MAX_PRODUCTS = 2_000_000  # values kept to turn many Gram matrices into one matrix product
 _MAX_PAIRED = 40  # columns, whose products are worth forming afresh for a large batch
-_ROWS_PER_CELL = 400
+_ROWS_PER_CELL = 1_000
+_MOST_SORTED = 100_000  # rows at a time
 _RIDGE = 1e-14  # lets a nuisance column lose all its weight; columns have unit length
 
 
@@ -98,7 +99,7 @@ class Table:
         width, rows = self.values.shape
         totals = [np.zeros((int(codes.max()) + 1, width, width)) for codes in directions]
         # A block is sorted into cells while it is in the cache, and gives each cell a fair piece.
-        step = _ROWS_PER_CELL * max(map(len, totals))
+        step = min(_ROWS_PER_CELL * max(map(len, totals)), _MOST_SORTED)
         for block in (slice(start, start + step) for start in range(0, rows, step)):
             weighted = np.multiply(
                 self.values[:, block].T, np.sqrt(self.base[block, None]), order="C"
@@ -119,6 +120,11 @@ class GramModel(Model):
 
     def evaluate(self, weights: Floats, state: Floats | None = None) -> Evaluation:
         solved = self.rule(self.table.gram(weights))
+        return Evaluation(solved.estimate, self.table.influence(solved))
+
+    def evaluate_along(self, codes: Ints, ratios: Floats) -> Evaluation:
+        (grams,) = self.table.cell_grams([codes])
+        solved = self.rule(np.tensordot(ratios[None], grams, axes=1))
         return Evaluation(solved.estimate, self.table.influence(solved))
 
     @cached_property

@@ -59,7 +59,7 @@ def screening(cells: ExpandedCells) -> ExpandedCells:
     """The landscape on which to try many starts."""
     model = cells.model
     cheap = model.approximation() if len(model.base) > EXACT_SCREEN_ROWS else model
-    return cells if cheap is model else over_cells(cheap, cells.codes)
+    return cells if cheap is model else over_cells(cheap, cells.directions)
 
 
 def cell_starts(cells: ExpandedCells, group: int, side: float) -> CellStarts:

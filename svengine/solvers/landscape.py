@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 
@@ -47,13 +48,25 @@ class Rows(Landscape):
         return self.model.evaluate(weights, state)
 
 
+class Grouping(Protocol):
+    """A direction: each row's cell, and each cell's share of the base weights."""
+
+    @property
+    def codes(self) -> Ints: ...
+    @property
+    def shares(self) -> Floats: ...
+
+
 class ExpandedCells(Landscape):
     """Spreads each cell's share over its rows and refits, which suits any model."""
 
-    def __init__(self, model: Model, codes: Sequence[Ints]) -> None:
-        self.model, self.codes = model, codes
-        shares = [sums_by(each, model.base, int(each.max()) + 1) for each in codes]
-        self.base = np.zeros((len(codes), max(map(len, shares))))
+    def __init__(self, model: Model, directions: Sequence[Grouping]) -> None:
+        self.model, self.directions = model, directions
+        self.codes, shares = (
+            [each.codes for each in directions],
+            [each.shares for each in directions],
+        )
+        self.base = np.zeros((len(directions), max(map(len, shares))))
         for padded, each in zip(self.base, shares, strict=True):
             padded[: len(each)] = each
         self.per_share = np.divide(1, self.base, np.zeros(self.base.shape), where=self.base > 0)
@@ -84,14 +97,19 @@ class GramCells(ExpandedCells):
 
     model: GramModel
 
-    def __init__(self, model: GramModel, codes: Sequence[Ints]) -> None:
-        super().__init__(model, codes)
+    def __init__(self, model: GramModel, directions: Sequence[Grouping]) -> None:
+        super().__init__(model, directions)
         self.columns = len(model.features)
         self.grams = np.zeros((*self.base.shape, self.columns**2))
-        for padded, grams in zip(self.grams, model.table.cell_grams(codes), strict=True):
+        for padded, grams in zip(self.grams, model.table.cell_grams(self.codes), strict=True):
             padded[: len(grams)] = grams.reshape(len(grams), -1)
         self.grams *= self.per_share[..., None]
         self.width = self.base.shape[1] + self.columns**2
+
+    @cached_property
+    def effects(self) -> Floats:
+        estimate, influence, _ = self.evaluate(self.base, np.arange(len(self.base)), None)
+        return estimate[:, None] + influence
 
     def evaluate(self, weights: Floats, group: Ints, state: Floats | None) -> Evaluation:
         solved = self.model.rule(self.mixed(weights, group))

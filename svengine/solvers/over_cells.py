@@ -12,25 +12,27 @@ from svengine.models.base import Evaluation, Model
 from svengine.models.glm import GlmModel
 from svengine.models.gram import GramModel, room_for_cells
 from svengine.models.least_squares import AbsorbedModel
-from svengine.solvers.landscape import ExpandedCells, GramCells, runs_of
+from svengine.solvers.landscape import ExpandedCells, GramCells, Grouping, runs_of
 
 _MAX_GRAM_VALUES = 100_000_000  # for one direction; beyond them, going through the rows is leaner
 EXACT_SCREEN_ROWS = 1_000  # beyond these, a model that needs every row is screened approximately
 
 
-def over_cells(model: Model, codes: Sequence[Ints]) -> ExpandedCells:
-    cells = max(int(each.max()) for each in codes) + 1
-    if isinstance(model, AbsorbedModel) and all(is_constant_within(model.groups, c) for c in codes):
+def over_cells(model: Model, directions: Sequence[Grouping]) -> ExpandedCells:
+    cells = max(len(each.shares) for each in directions)
+    if isinstance(model, AbsorbedModel) and all(
+        is_constant_within(model.groups, each.codes) for each in directions
+    ):
         model = model.frozen  # whole groups gain or lose, so their means stay
     if isinstance(model, GlmModel) and len(model.base) > EXACT_SCREEN_ROWS:
-        return GlmCells(model, codes)
+        return GlmCells(model, directions)
     if isinstance(model, GramModel) and _values_held(model, cells) <= _MAX_GRAM_VALUES:
-        return GramCells(model, codes)
+        return GramCells(model, directions)
     if isinstance(model, AbsorbedModel) and _values_held(model, cells) <= room_for_cells(
         model.features
     ):
-        return AbsorbedCells(model, codes)
-    return ExpandedCells(model, codes)
+        return AbsorbedCells(model, directions)
+    return ExpandedCells(model, directions)
 
 
 def direction_batches(model: Model, cells: Sequence[int]) -> list[list[int]]:
@@ -55,9 +57,9 @@ class AbsorbedCells(ExpandedCells):
 
     model: AbsorbedModel
 
-    def __init__(self, model: AbsorbedModel, codes: Sequence[Ints]) -> None:
-        super().__init__(model, codes)
-        self.frozen = GramCells(model.frozen, codes)
+    def __init__(self, model: AbsorbedModel, directions: Sequence[Grouping]) -> None:
+        super().__init__(model, directions)
+        self.frozen = GramCells(model.frozen, directions)
         self.shape = (len(model.features) + 1, model.group_count)
         self.width = self.frozen.width + self.shape[0] * self.shape[1]
         self._sums: dict[int, Any] = {}
@@ -112,8 +114,8 @@ class GlmCells(ExpandedCells):
 
     model: GlmModel
 
-    def __init__(self, model: GlmModel, codes: Sequence[Ints]) -> None:
-        super().__init__(model, codes)
+    def __init__(self, model: GlmModel, directions: Sequence[Grouping]) -> None:
+        super().__init__(model, directions)
         self.width = self.base.shape[1] + len(model.features) ** 2
 
     def evaluate(self, weights: Floats, group: Ints, state: Floats | None) -> Evaluation:

@@ -6,7 +6,7 @@ import numpy as np
 
 from svengine.arrays import Floats
 from svengine.errors import SolverError
-from svengine.models.base import LinearModel, Model
+from svengine.models.base import Evaluation, LinearModel, Model
 from svengine.models.functional import FunctionalModel
 from svengine.solvers.descent import ROUGH, Optima, descend, joined, reach_from, same_goal
 from svengine.solvers.dual import Dual, dual_of
@@ -68,13 +68,11 @@ def is_at(model: Model, target: float) -> bool:
     return abs(model.at_base.estimate - target) <= 1e-13 * (model.scale + abs(target))
 
 
-def check_witness(model: Model, weights: Floats, target: float) -> Floats:
+def check_witness(model: Model, refitted: Evaluation, target: float) -> Floats:
     """The influence in a fresh fit, which must be identified and give the target."""
-    estimate, influence, _ = model.evaluate(weights[None])
-    miss = abs(estimate[0] - target)
-    if not miss <= 1e-7 * (abs(model.at_base.estimate - target) + model.scale) + 1e-13 * abs(
-        target
-    ):
+    estimate, influence, _ = refitted
+    miss, gap = abs(estimate[0] - target), abs(model.at_base.estimate - target)
+    if not miss <= 1e-7 * (gap + model.scale) + 1e-13 * abs(target):
         raise SolverError(f"The best weights found miss the threshold by {miss:.3g}.")
     return influence[0]
 

@@ -6,13 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import svengine as sv
+from svengine.cells import make_cells
 from svengine.problem import prepare
 from svengine.solvers.over_cells import over_cells
 from svengine.solvers.proof import out_of_reach
 
 
 def cells_of(df):
-    return over_cells(prepare(df, sv.OLS("y ~ x + z", "x")).model, [df.cell.to_numpy()])
+    problem = prepare(df, sv.OLS("y ~ x + z", "x"))
+    return over_cells(problem.model, [make_cells(problem.sample, "cell", "levels")])
 
 
 def table(random, cells, rows, apart):
