@@ -185,7 +185,8 @@ def _levels_in_use(study: Study, kinds: Mapping[str, str], estimand: Estimand) -
     """A level whose rows are all incomplete must not become the baseline."""
     if not kinds.keys() >= set(estimand.columns):
         return {}
-    coded = [n for n in estimand.columns if kinds[n] == "text" or n in estimand.categorical]
+    categorical = estimand.categorical
+    coded = [name for name in estimand.columns if kinds[name] == "text" or name in categorical]
     if not coded:
         return {}
     frame = study.frame(estimand.columns)

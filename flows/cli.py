@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from cyclopts import App, CycloptsError, Parameter, validators
 
 from flows.folder import DEFAULT_OUT, run_lock
-from flows.processes import core_count, prepare_environment, worker_context
+from flows.processes import core_count, import_pipeline, prepare_environment, worker_context
 from flows.terminal import say, show_summary, show_table
 
 DONE, UNITS_FAILED, BAD_INPUT, GATE_TRIPPED, INTERRUPTED = 0, 1, 2, 3, 130
@@ -112,6 +112,7 @@ def run(
     """Run an audit, store it and render its report."""
     if not dask and (workers or core_count()) > 1:
         worker_context()  # its imports run on another core, beside ours
+    import_pipeline()
     from flows.audit_flow import audit_flow
     from flows.server import prefect_api
     from flows.spec import load_spec

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 import svengine as sv
 from flows.errors import describe
@@ -23,12 +24,16 @@ def content_key(*parts: object) -> str:
 
 
 def digest(value: object) -> str:
-    text = json.dumps(value, sort_keys=True, default=_as_json)
+    text = json.dumps(value, sort_keys=True, default=_plain)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def _as_json(value: object) -> object:
+def _plain(value: object) -> object:
     return value.model_dump() if isinstance(value, BaseModel) else str(value)  # dates
+
+
+def as_json(results: object) -> bytes:
+    return to_json(results, inf_nan_mode="constants", fallback=lambda array: array.tolist())
 
 
 class Trouble(NamedTuple):

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
-from flows.jobs import Outcome, Tables, Trouble
+from flows.jobs import Outcome, Tables, Trouble, as_json
 from flows.weights import weights_file
 from warehouse.database import FILE_NAME
 from warehouse.store import known_keys, known_units, stored_rows
@@ -42,15 +42,15 @@ class Ledger:
             with _whole_or_absent(weights_file(self.out, key)) as file:
                 table.to_parquet(file, index=False)
         if outcome.results:
-            text = to_json(outcome.results, inf_nan_mode="constants", fallback=lambda x: x.tolist())
             with _whole_or_absent(self.spool / f"{uuid.uuid4().hex}.json") as file:
-                file.write_bytes(text)
+                file.write_bytes(as_json(outcome.results))
             self.fresh |= outcome.results
 
     def units(self, keys: Iterable[str], summaries: bool = False) -> dict[str, dict[str, Any]]:
         keys = set(keys)
         fresh = {key: self.fresh[key]["units"][0] for key in keys & self.fresh.keys()}
-        return fresh | known_units(self.warehouse, keys - fresh.keys(), summaries)
+        stored = keys - fresh.keys()
+        return fresh | (known_units(self.warehouse, stored, summaries) if stored else {})
 
     def rows(self, table: str, key: str) -> list[dict[str, Any]]:
         if key not in self.fresh:

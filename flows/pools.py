@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
+from pydantic_core import from_json
 
 import svengine as sv
 from flows.catalog import Catalog, Slice
@@ -23,14 +24,16 @@ _PUBLISHED_COLUMNS = ["study", "estimate", "std_error"]
 
 @dataclass(kw_only=True)
 class PoolJob(Job):
-    summaries: dict[str, dict[str, Any]]
+    summaries: dict[str, str | dict[str, Any]]  # an audited study's is JSON
     moderators: dict[str, dict[str, Any]] | None
     threshold: float
 
     def run(self, outcome: Outcome) -> None:
-        across = sv.combine_studies(
-            self.summaries, moderators=self.moderators, threshold=self.threshold
-        )
+        summaries = {
+            study: from_json(each) if isinstance(each, str) else each
+            for study, each in self.summaries.items()
+        }
+        across = sv.combine_studies(summaries, moderators=self.moderators, threshold=self.threshold)
         outcome.results[self.keys[0]] = across.to_columns()
 
 

@@ -1,8 +1,6 @@
 """Imported once, by the process that workers are forked from."""
 
-from importlib import import_module
-
-from flows.processes import become_worker
+from flows.processes import become_worker, import_pipeline
 
 become_worker()
-import_module("flows.audit_flow")
+import_pipeline()

@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from multiprocessing import forkserver
 from multiprocessing.context import BaseContext
 
@@ -18,10 +19,21 @@ def prepare_environment() -> None:
     for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"):
         os.environ[name] = "1"
     os.environ.setdefault("DO_NOT_TRACK", "1")
+    # Arrow's own allocator holds on to what a large read has freed.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # Logs still reach the Prefect API. The terminal gets our own summary.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     _collect_garbage_rarely()
     atexit.register(gc.freeze)  # or exiting spends a second on one last search for garbage
+
+
+def import_pipeline() -> None:
+    """Imports make no garbage, so searching what they make is a tenth of their time wasted."""
+    if "flows.audit_flow" not in sys.modules:
+        gc.disable()
+        import_module("flows.audit_flow")
+        gc.freeze()
+        gc.enable()
 
 
 @cache

@@ -15,7 +15,18 @@ from flows.columns import (
     unique,
 )
 from flows.costs import audit_seconds, solve_memory
-from flows.jobs import Cause, Entry, Job, Outcome, Stage, Subject, Tables, Trouble, content_key
+from flows.jobs import (
+    Cause,
+    Entry,
+    Job,
+    Outcome,
+    Stage,
+    Subject,
+    Tables,
+    Trouble,
+    as_json,
+    content_key,
+)
 from flows.ledger import Ledger
 from flows.spec import EstimandSpec, LearnedSpec, Spec
 from flows.spec.estimands import code_fingerprint
@@ -69,7 +80,8 @@ class UnitJob(Job):
             "kind": self.spec.kind,
             "description": estimand.description,
             "notes": [*audit.notes, *self.notes],
-            "summary": sv.summarise_study(audit),
+            # As text it travels to the warehouse far faster than as thousands of numbers.
+            "summary": as_json(sv.summarise_study(audit)).decode(),
         }
         return {"units": [unit], **audit.to_columns()}
 

@@ -8,9 +8,10 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
 
 import cloudpickle
-from prefect.context import hydrated_context, serialize_context
+from prefect.context import SyncClientContext, hydrated_context, serialize_context
 from prefect.events.worker import EventsWorker
 from prefect.futures import PrefectFuture
+from prefect.results import ResultStore
 
 from flows.batches import Batch, solve_batch
 from flows.jobs import Outcome
@@ -90,7 +91,11 @@ def _join_flow(environment: dict[str, str], context: bytes) -> None:
     """From here on, the tasks that this worker calls belong to the flow run."""
     become_worker()
     os.environ.update(environment)
-    _for_life.enter_context(hydrated_context(cloudpickle.loads(context)))
+    contexts = cloudpickle.loads(context)
+    # No task stores a result, and rebuilding the flow's store would import every Prefect plugin.
+    contexts["flow_run_context"]["result_store"] = ResultStore()
+    _for_life.enter_context(hydrated_context(contexts))
+    _for_life.enter_context(SyncClientContext.get_or_create())  # or each task makes its own
 
 
 def _run_task(batch: Batch) -> Outcome:

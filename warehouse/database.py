@@ -22,7 +22,8 @@ from warehouse.sql import Connection, attach, brief, connect, identifier, is_loc
 FILE_NAME = "warehouse.duckdb"
 
 _ALIAS = "warehouse"
-_WRITABLE = "STORAGE_VERSION 'v1.0.0'"  # so that older DuckDB clients can open it
+# Older DuckDB clients can open this version. A draft needs no log, since a crash discards it.
+_WRITABLE = "STORAGE_VERSION 'v1.0.0', RECOVERY_MODE no_wal_writes"
 
 
 @contextmanager
@@ -38,7 +39,7 @@ def open_warehouse(path: Path) -> Iterator[Connection]:
             if not _attach_in_place(connection, path):
                 copy = Path(stack.enter_context(TemporaryDirectory())) / FILE_NAME
                 _attach_copy(connection, path, copy)
-                connection.execute(f"USE memory; DETACH {_ALIAS}")
+                connection.execute(f"CHECKPOINT; USE memory; DETACH {_ALIAS}")
                 attach(connection, copy, _ALIAS)
         except (duckdb.Error, OSError) as error:
             raise WarehouseError(f"Cannot open the warehouse {path}: {brief(error)}") from error

@@ -67,7 +67,7 @@ def known_keys(path: Path) -> set[str]:
 def known_units(
     path: Path, keys: Iterable[str] | None = None, summaries: bool = True
 ) -> dict[str, dict[str, Any]]:
-    """The stored row of each unit among `keys` (default: all), by key."""
+    """The stored row of each unit among `keys` (default: all), by key. A summary is JSON."""
     if not path.exists():
         return {}
     sql = "SELECT * FROM store.units" if summaries else "SELECT * EXCLUDE summary FROM store.units"
@@ -75,11 +75,7 @@ def known_units(
         if keys is not None:
             _register_keys(connection, keys)
             sql += " WHERE key IN (FROM given_keys)"
-        units = fetch_rows(connection, sql)
-    for unit in units:
-        if unit.get("summary") is not None:
-            unit["summary"] = json.loads(unit["summary"])
-    return {unit["key"]: unit for unit in units}
+        return {unit["key"]: unit for unit in fetch_rows(connection, sql)}
 
 
 def stored_rows(path: Path, table: str, keys: Iterable[str]) -> list[dict[str, Any]]:

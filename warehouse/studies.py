@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from pathlib import Path
 from threading import Lock
@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 
 from warehouse.columns import codes_of, digests_of, for_pandas, is_text, levels_of, merged_levels
+from warehouse.copies import Copy, MappedCopy, write_copy
 from warehouse.errors import SourceError
 from warehouse.fetch import fetch
 from warehouse.source import Kind, Source, natural_order
@@ -37,9 +38,12 @@ class Study:
     problems: dict[str, str] = field(repr=False)
 
     def __post_init__(self) -> None:
-        split_by = self.source.split_by
-        self._rows = _split(self.source, self.arrays[split_by]) if split_by else {}
         self._digests: dict[tuple[str, bool], dict[str | None, bytes]] = {}
+
+    @cached_property
+    def _rows(self) -> dict[str, np.ndarray]:
+        split_by = self.source.split_by
+        return _split(self.source, self.arrays[split_by]) if split_by else {}
 
     @property
     def columns(self) -> dict[str, Kind]:
@@ -94,24 +98,14 @@ class Study:
     def share(self, folder: Path | None = None) -> "SharedStudy":
         """A small stand-in to send to workers.
 
-        With a folder, they map one file that is written there. Without, each reads the source.
+        With a folder, they map a copy that is written there. Without, each reads the source.
         """
-        file = None
-        if folder is not None:
-            file = folder / f"{uuid4().hex}.arrow"
-            table = pa.table(self.arrays)
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                with pa.ipc.new_file(file, table.schema) as writer:
-                    writer.write_table(table)
-            except OSError:  # no room for it, and the source is still there
-                file.unlink(missing_ok=True)
-                file = None
+        copy = None if folder is None else write_copy(self.arrays, folder)
         columns = tuple(self.arrays)
-        expected = "" if file else self.fingerprint(columns)
+        expected = "" if copy else self.fingerprint(columns)
         identity = uuid4().hex
         return SharedStudy(
-            identity, self.source, columns, self.size, self.available, self.problems, file, expected
+            identity, self.source, columns, self.size, self.available, self.problems, copy, expected
         )
 
     def _digest(self, name: str, part: str | None) -> bytes:
@@ -133,7 +127,7 @@ class SharedStudy:
     size: int = field(compare=False)
     available: dict[str, Kind] = field(compare=False, repr=False)
     problems: dict[str, str] = field(compare=False, repr=False)
-    file: Path | None = field(compare=False)
+    copy: Copy | None = field(compare=False)
     fingerprint: str = field(compare=False)
 
     def frame(
@@ -143,8 +137,11 @@ class SharedStudy:
         levels: Levels | None = None,
     ) -> pd.DataFrame:
         with _opening:
-            study = _open_shared(self)
-        return study.frame(columns, part, levels)
+            study, mapped = _open_shared(self)
+        frame = study.frame(columns, part, levels)
+        if mapped and part is None:  # a column that had to be converted would be held twice
+            mapped.release()
+        return frame
 
 
 def load_study(source: Source, columns: Iterable[str], max_bytes: int | None = None) -> Study:
@@ -177,18 +174,18 @@ _opening = Lock()  # so that a worker's threads do not each read the same source
 
 
 @lru_cache(maxsize=2)  # a transfer needs two at once
-def _open_shared(shared: SharedStudy) -> Study:
-    if shared.file is not None:
-        table = pa.ipc.open_file(pa.memory_map(str(shared.file))).read_all()
-        arrays = {name: table[name].chunk(0) for name in shared.columns}
-        return Study(shared.source, arrays, shared.size, shared.available, shared.problems)
+def _open_shared(shared: SharedStudy) -> tuple[Study, MappedCopy | None]:
+    if shared.copy is not None:
+        mapped = MappedCopy(shared.copy)
+        study = Study(shared.source, mapped.arrays, shared.size, shared.available, shared.problems)
+        return study, mapped
     study = load_study(shared.source, shared.columns)
     if study.fingerprint(shared.columns) != shared.fingerprint:
         raise SourceError(
             f"{shared.source.path} changed while the audit ran, or a worker sees another file "
             "under that name. Run the audit again."
         )
-    return study
+    return study, None
 
 
 def _split(source: Source, array: pa.Array) -> dict[str, np.ndarray]:

@@ -1,3 +1,4 @@
+import json
 from datetime import datetime
 
 import numpy as np
@@ -40,7 +41,7 @@ def test_lookups_for_reuse(warehouse, tmp_path):
     assert known_keys(warehouse) == {"k1", "k2"}
     [(key, found)] = known_units(warehouse, ["k1", "other"]).items()
     assert (key, found["rank_key"]) == ("k1", [0, 0.1, 0.2])
-    assert found["summary"] == {"shares": [0.25, 0.75]}
+    assert json.loads(found["summary"]) == {"shares": [0.25, 0.75]}
     along = [row["along"] for row in stored_rows(warehouse, "s_values", ["k2"])]
     assert along == ["overall", "z", "a"]
     assert known_keys(tmp_path / "none.duckdb") == set()
