@@ -44,7 +44,7 @@ def fetch(source: Source, wanted: Collection[str], max_bytes: int | None) -> Fet
 
 def _refuse_early(opened: OpenSource, width: int, room: int) -> None:
     """Files and tables know their number of rows, so most sources need no scan to be refused."""
-    if opened.scan.computed:
+    if not opened.scan.is_stored:
         return
     for rows in (opened.scan.sql, f"({opened.sql})"):  # before `where`, and after it
         [(count,)] = opened.connection.execute(f"SELECT count(*) FROM {rows}").fetchall()

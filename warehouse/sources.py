@@ -31,6 +31,8 @@ _SMALL_BYTES = 5_000_000
 _NO_NAN_FROM_ARITHMETIC = """
     SET ieee_floating_point_ops = false; SET error_on_division_by_zero = false
 """
+# Reading ahead holds several row groups of a parquet file, and is no faster on a local disk.
+_NO_READING_AHEAD = "SET read_ahead_depth = 0; SET disable_parquet_prefetching = true"
 _ROW = "svengine row number"
 
 
@@ -97,6 +99,8 @@ def open_source(source: Source, used: Collection[str] | None = None) -> Iterator
         private = files.format == "DuckDB" or _reorders(source) or files.nbytes > _SMALL_BYTES
         with connect() if private else borrow() as connection:
             connection.execute(_NO_NAN_FROM_ARITHMETIC)
+            if private:
+                connection.execute(_NO_READING_AHEAD)
             opened = _renamed(connection, source, _scan(connection, source, files, used))
             for name, expression in source.derive.items():
                 _derive(opened, name, expression)

@@ -50,3 +50,12 @@ def notebook():
             yield ask
 
     return hold
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(text, name="a.csv", encoding="utf-8"):
+        (tmp_path / name).write_bytes(text.encode(encoding))
+        return tmp_path / name
+
+    return write

@@ -68,15 +68,6 @@ REFUSED = {
 }
 
 
-@pytest.fixture
-def write(tmp_path):
-    def write(text, name="a.csv", encoding="utf-8"):
-        (tmp_path / name).write_bytes(text.encode(encoding))
-        return tmp_path / name
-
-    return write
-
-
 def workbook(path, **sheets):
     book = openpyxl.Workbook()
     for name, rows in sheets.items():

@@ -4,7 +4,9 @@ import codecs
 import csv
 import io
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -18,17 +20,20 @@ from warehouse.readers.grid import (
     HEAD_ROWS,
     Grid,
     find_header,
-    holds_data,
     looks_like_prose,
+    open_quote_in,
     read_grid,
     tidy_names,
 )
+from warehouse.readers.middle import Middle, NeedsText
 from warehouse.readers.scan import Loaded
+from warehouse.readers.values import Notation, decimal_mark_in
 from warehouse.source import Source
 
 # A comma comes last, since commas in the other kinds of file are often decimal marks.
 _DELIMITERS = "\t;|,"
 _BLOCK_BYTES = 1 << 22  # no row may be longer
+_BLOCK_BYTES_A_COLUMN = 1 << 16
 
 
 def read_delimited(path: Path, source: Source, is_used: Callable[[str], bool]) -> Loaded:
@@ -46,21 +51,36 @@ def read_delimited(path: Path, source: Source, is_used: Callable[[str], bool]) -
     header = find_header(head, path, source.header_row)
     width = _usual_width(head[header + 1 :] or head[header:], at_least=len(head[header]))
     names = tidy_names(head[header] + [""] * (width - len(head[header])))
-    # The first column holds the labels of totals, and nameless ones have to be seen to be empty.
-    needed = {i: name for i, name in enumerate(names) if i == 0 or not name or is_used(name)}
+    notation = cache(lambda: _likely_notation(head[header + 1 :], source, delimiter))
 
-    cells, row_numbers = _parse(path, encoding, delimiter, width, header, needed)
-    grid = Grid(
-        path,
-        names=names,
-        cells=cells,
-        row_numbers=row_numbers,
-        decimal=source.decimal,
-        point_may_group=delimiter == ";",
-    )
-    _check_quotes(grid, delimiter)
-    _check_width(grid, len(head[header]))
-    return read_grid(grid, source, is_used)
+    def read(block_bytes: int, may_be_numbers: Callable[[str], bool]) -> Loaded:
+        middle = Middle(names, delimiter, notation, is_used, may_be_numbers)
+        cells, row_numbers = _parse(path, encoding, delimiter, width, header, block_bytes, middle)
+        grid = Grid(
+            path,
+            names=names,
+            cells=cells,
+            row_numbers=row_numbers,
+            decimal=source.decimal,
+            point_may_group=delimiter == ";",
+            numbers=middle.numbers,
+        )
+        _check_quotes(grid, delimiter)
+        _check_width(grid, len(head[header]))
+        return read_grid(grid, source, is_used)
+
+    # Arrow reads dozens of blocks ahead, so they are small unless a row proves too long for them.
+    with suppress(NeedsText, pa.ArrowInvalid):
+        small = min(width * _BLOCK_BYTES_A_COLUMN, _BLOCK_BYTES)
+        return read(small, lambda name: not source.keeps_text(name))
+    return read(_BLOCK_BYTES, lambda name: False)
+
+
+def _likely_notation(rows: list[list[str]], source: Source, delimiter: str) -> Notation:
+    """The grid has the last word, once it knows which rows are data."""
+    cells = pa.array([cell.strip() for row in rows for cell in row], pa.string())
+    decimal = source.decimal if source.decimal in (".", ",") else decimal_mark_in([cells])
+    return Notation(decimal, delimiter == ";", tuple(source.missing))
 
 
 def _start_of(path: Path, encoding: str) -> str:
@@ -90,7 +110,8 @@ def _head(text: str, delimiter: str) -> list[list[str]]:
 
 def _fit(text: str, delimiter: str) -> int:
     """How many of the first rows this delimiter splits into one and the same number of cells."""
-    widths = Counter(len(row) for row in _head(text, delimiter) if len(row) > 1)
+    rows = _head(text, delimiter) if delimiter in text else []
+    widths = Counter(len(row) for row in rows if len(row) > 1)
     return max(widths.values(), default=0 if delimiter == "," else -1)
 
 
@@ -100,7 +121,13 @@ def _usual_width(rows: list[list[str]], at_least: int) -> int:
 
 
 def _parse(
-    path: Path, encoding: str, delimiter: str, width: int, header: int, needed: dict[int, str]
+    path: Path,
+    encoding: str,
+    delimiter: str,
+    width: int,
+    header: int,
+    block_bytes: int,
+    middle: Middle,
 ) -> tuple[list[pa.ChunkedArray], np.ndarray]:
     """The cells below the header, and the number of each of their rows in the file."""
     uneven: dict[int, str] = {}
@@ -114,7 +141,7 @@ def _parse(
         str(path),
         # One thread, or rows have no numbers.
         pyarrow.csv.ReadOptions(
-            column_names=names, use_threads=False, block_size=_BLOCK_BYTES, encoding=encoding
+            column_names=names, use_threads=False, block_size=block_bytes, encoding=encoding
         ),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
@@ -125,8 +152,9 @@ def _parse(
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
     with reader:
-        table = pa.Table.from_batches(_lean_blocks(reader, needed), reader.schema)
-    numbers = np.delete(np.arange(table.num_rows + len(uneven)) + 1, [n - 1 for n in uneven])
+        table = pa.Table.from_batches(middle.thinned(map(_trimmed, reader)), reader.schema)
+    every_number = np.arange(1, table.num_rows + len(uneven) + 1, dtype=np.uint32)
+    numbers = np.delete(every_number, [n - 1 for n in uneven])
     above = int(np.searchsorted(numbers, header + 1, side="right"))
     cells = table.slice(above).columns
     numbers = numbers[above:]
@@ -150,29 +178,8 @@ def _parse(
     return cells, numbers
 
 
-def _lean_blocks(reader: Iterable[pa.RecordBatch], needed: dict[int, str]) -> list[pa.RecordBatch]:
-    """Trimmed cells. Away from the file's head and foot, the text of unused columns is let go."""
-    blocks = []
-    for block in reader:
-        blocks.append(pa.record_batch([*map(pc.utf8_trim_whitespace, block.columns)], block.schema))
-        if len(blocks) > 3:
-            blocks[-3] = _without_unused(blocks[-3], needed)
-    return blocks
-
-
-def _without_unused(block: pa.RecordBatch, needed: dict[int, str]) -> pa.RecordBatch:
-    if not holds_data(list(needed.values()), [block[index] for index in needed]).all():
-        return block  # only the other cells can tell such a row from a blank one
-    blank = pa.repeat("", len(block))
-    columns = [
-        column if index in needed or _spans_lines(column) else blank
-        for index, column in enumerate(block.columns)
-    ]
-    return pa.record_batch(columns, block.schema)
-
-
-def _spans_lines(column: pa.Array) -> bool:
-    return bool(pc.any(pc.match_substring(column, "\n")).as_py())
+def _trimmed(block: pa.RecordBatch) -> pa.RecordBatch:
+    return pa.record_batch([*map(pc.utf8_trim_whitespace, block.columns)], block.schema)
 
 
 def _is_note(line: str, delimiter: str) -> bool:
@@ -182,17 +189,13 @@ def _is_note(line: str, delimiter: str) -> bool:
 
 
 def _check_quotes(grid: Grid, delimiter: str) -> None:
-    """A stray quote makes one cell of everything up to the next, and rows vanish unnoticed."""
-    mark = f"\\x{ord(delimiter):02x}"
-    whole_row = rf"\n([^\n{mark}]*{mark}){{{min(len(grid.cells) - 1, 1000)}}}[^\n{mark}]*\n"
+    """After a stray quote, rows would vanish unnoticed."""
     for column in grid.cells:
-        if _spans_lines(column):
-            index = pc.index(pc.match_substring_regex(column, whole_row), True).as_py()
-            if index >= 0:
-                raise SourceError(
-                    f"{grid.path}, row {grid.row_numbers[index]}: a quote is left open, so the "
-                    "rows after it are read as one cell."
-                )
+        if (index := open_quote_in(column, delimiter, len(grid.cells))) is not None:
+            raise SourceError(
+                f"{grid.path}, row {grid.row_numbers[index]}: a quote is left open, so the "
+                "rows after it are read as one cell."
+            )
 
 
 def _check_width(grid: Grid, named: int) -> None:

@@ -25,6 +25,8 @@ _STATISTIC = re.compile(
     r"(n|count|s[de]m?|(std?|standard)\.? ?(dev|err)\w*\.?|std|variance|(min|max)(imum)?):?",
     re.IGNORECASE,
 )
+# Matches at least every cell that reads like a total or like prose.
+MAY_BE_LABEL = r"^\D+$|\D |\d \D"
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Grid:
     row_numbers: np.ndarray  # as the user's editor or spreadsheet shows them
     decimal: str | None
     point_may_group: bool = False  # whether 1.234 could be a thousand and more
+    # Gives a column's numbers, where the reader has made them already and has let their text go.
+    numbers: Callable[[int, pa.ChunkedArray, Notation], pa.Array | None] = lambda *_: None
 
 
 def find_header(head: list[list[str]], path: Path, header_row: int | None) -> int:
@@ -76,6 +80,10 @@ def tidy_names(header: list[str]) -> list[str]:
     return [" ".join(unicodedata.normalize("NFC", name).split()) for name in header]
 
 
+def name_of(names: list[str], at: int) -> str:
+    return names[at] or f"unnamed_{at + 1}"
+
+
 def read_grid(grid: Grid, source: Source, is_used: Callable[[str], bool]) -> Loaded:
     """Drop the rows that are not data, and give each used column its type."""
     if grid.decimal not in (None, ".", ","):
@@ -83,7 +91,7 @@ def read_grid(grid: Grid, source: Source, is_used: Callable[[str], bool]) -> Loa
     names, cells = grid.names, grid.cells
     keep = _data_rows(names, cells)
     row_numbers = grid.row_numbers[keep]
-    first_rows = np.flatnonzero(keep)[:HEAD_ROWS]
+    first_rows = np.flatnonzero(keep)[:HEAD_ROWS].copy()  # a view would hold every row's number
     decimal = grid.decimal or decimal_mark_in(
         [
             column[: first_rows.max(initial=0) + 1].take(first_rows).combine_chunks()
@@ -95,17 +103,20 @@ def read_grid(grid: Grid, source: Source, is_used: Callable[[str], bool]) -> Loa
     columns, problems = {}, {}
     unused = pa.nulls(len(row_numbers))
     repeats = Counter(names)
-    for position, name in enumerate(names, start=1):
+    for at in range(len(names)):
         text = cells.pop(0)  # its memory is free for the next column's numbers
-        if not name and not _filled(text)[keep].any():
+        if not names[at] and not _filled(text)[keep].any():
             continue
-        name = name or f"unnamed_{position}"
+        name = name_of(names, at)
         columns[name] = unused
         if repeats[name] > 1:
             problems[name] = f"{grid.path}: {repeats[name]} columns are called {name!r}."
         elif is_used(name):
             give_back_memory(len(text))
             text = text if keep.all() else text.filter(keep)
+            if (numbers := grid.numbers(at, text, notation)) is not None:
+                columns[name] = numbers
+                continue
             try:
                 columns[name] = parse_column(text, notation, source.keeps_text(name))
             except BadValue as bad:
@@ -124,8 +135,10 @@ def _filled(column: pa.ChunkedArray) -> np.ndarray:
 
 def holds_data(names: list[str], cells: list[pa.ChunkedArray]) -> np.ndarray:
     """False for blank rows and repeats of the header."""
-    filled = sum(_filled(column).astype(np.int32) for column in cells)
-    keep = np.asarray(filled > 0)
+    keep = _filled(cells[0])
+    for column in cells[1:]:
+        if not keep.all():
+            keep |= _filled(column)
     header_again = keep.copy()
     for name, column in zip(names, cells, strict=True):
         if header_again.any():
@@ -148,6 +161,16 @@ def _data_rows(names: list[str], cells: list[pa.ChunkedArray]) -> np.ndarray:
         elif not _STATISTIC.fullmatch(label):
             break
     return keep
+
+
+def open_quote_in(column: pa.Array, delimiter: str, width: int) -> int | None:
+    """The first cell that holds a whole row, since a stray quote made one cell up to the next."""
+    if not pc.any(pc.match_substring(column, "\n")).as_py():
+        return None
+    mark = f"\\x{ord(delimiter):02x}"
+    whole_row = rf"\n([^\n{mark}]*{mark}){{{min(width - 1, 1000)}}}[^\n{mark}]*\n"
+    index = pc.index(pc.match_substring_regex(column, whole_row), True).as_py()
+    return index if index >= 0 else None
 
 
 def looks_like_prose(text: str) -> bool:

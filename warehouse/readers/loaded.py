@@ -34,7 +34,7 @@ def scan_loaded(
     columns = [_stacked(name, loaded, problems) for name in names]
     connection.register("loaded", pa.table(columns, names=[f"c{i}" for i in range(len(names))]))
     orders = merged_orders([each.orders for each in loaded.values()])
-    return Scan("loaded", names, problems, orders=orders)
+    return Scan("loaded", names, problems, is_stored=False, orders=orders)
 
 
 def _stacked(name: str, loaded: dict[Path, Loaded], problems: dict[str, str]) -> pa.ChunkedArray:

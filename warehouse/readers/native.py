@@ -173,4 +173,4 @@ def _choose_table(connection: Connection, source: Source) -> tuple[str, bool]:
 def _repeatable(connection: Connection, rows: str) -> Scan:
     """Joins and groups come in no fixed order, and parallel sums vary in their last digits."""
     connection.execute("SET threads = 1")
-    return Scan(f"(FROM {rows} ORDER BY ALL)", computed=True)
+    return Scan(f"(FROM {rows} ORDER BY ALL)", is_stored=False)

@@ -17,7 +17,7 @@ class Scan:
     names: list[str] = field(default_factory=list)
     # Why a column cannot be used. Only what uses such a column fails.
     problems: dict[str, str] = field(default_factory=dict)
-    computed: bool = False  # a query or a view, whose rows cannot be counted without running it
+    is_stored: bool = True  # in a file that knows its number of rows, unlike a query's result
     orders: dict[str, LevelOrder] = field(default_factory=dict)
 
 
