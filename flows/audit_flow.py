@@ -12,14 +12,15 @@ from rich.progress import Progress
 
 from flows import records
 from flows.announce import announce, announce_error
-from flows.catalog import read_catalog
 from flows.cluster import DaskWorkers
 from flows.dispatch import run_jobs
 from flows.errors import SpecError
 from flows.folder import WORK, row_folder, run_lock
 from flows.jobs import Outcome, Stage, digest
+from flows.known_scans import KnownScans
 from flows.ledger import Ledger
 from flows.pools import plan_pools
+from flows.reading import read_catalog
 from flows.spec import Spec, salvage_spec
 from flows.summary import Summary, read_summary
 from flows.terminal import progress_bar
@@ -52,10 +53,11 @@ def run_audit(
     try:
         if mistakes:
             raise SpecError(mistakes)
-        with run_lock(out):
+        with run_lock(out), row_folder(out) as folder, _workers(workers, dask) as crew:
             with progress_bar() as progress:
-                run_id = _compute_and_store(spec, out, workers, dask, force, progress)
-            report = _as_task("render report", lambda: build_report(out, run_id))
+                copies = None if dask else folder
+                run_id = _compute_and_store(spec, out, copies, crew, force, progress)
+            report = _as_task("render report", lambda: build_report(out, run_id, crew.spread))
             summary = read_summary(out, run_id, report)
     except Exception as error:
         announce_error(spec, error)
@@ -65,26 +67,24 @@ def run_audit(
 
 
 def _compute_and_store(
-    spec: Spec, out: Path, count: int | None, dask: str | None, force: bool, progress: Progress
+    spec: Spec, out: Path, copies: Path | None, workers: Workers, force: bool, progress: Progress
 ) -> int:
     started_at = datetime.now(UTC)
     ledger = Ledger(out, out / WORK / f"spool-{digest(spec.name)}", force)
-    with row_folder(out) as folder, _workers(count, dask) as workers:
+    known = KnownScans(out / WORK / f"scans-{digest(spec.name)}.json", force)
 
-        def solve(name: str, stage: Stage) -> Stage:
-            _solve(name, stage, workers, ledger, progress)
-            return stage
+    def solve(name: str, stage: Stage) -> Stage:
+        _solve(name, stage, workers, ledger, progress)
+        return stage
 
-        catalog = _as_task("read studies", lambda: read_catalog(spec, None if dask else folder))
-        if catalog.unreadable and not catalog.studies:  # the last good ranking is worth more
-            raise SpecError(dict.fromkeys(catalog.unreadable.values()))
-        units = solve("Units", _as_task("plan units", lambda: plan_units(spec, catalog, ledger)))
-        pools = solve("Pools", plan_pools(spec, catalog, units.entries, ledger))
-        transfers = solve("Transfers", plan_transfers(spec, catalog, pools.entries, ledger))
-        stages = {"units": units, "pools": pools, "transfers": transfers}
-        return _as_task(
-            "store run", lambda: records.store(spec, started_at, catalog, stages, ledger)
-        )
+    catalog = _as_task("read studies", lambda: read_catalog(spec, copies, known, workers.spread))
+    if catalog.unreadable and not catalog.studies:  # the last good ranking is worth more
+        raise SpecError(dict.fromkeys(catalog.unreadable.values()))
+    units = solve("Units", _as_task("plan units", lambda: plan_units(spec, catalog, ledger)))
+    pools = solve("Pools", plan_pools(spec, catalog, units.entries, ledger))
+    transfers = solve("Transfers", plan_transfers(spec, catalog, pools.entries, ledger))
+    stages = {"units": units, "pools": pools, "transfers": transfers}
+    return _as_task("store run", lambda: records.store(spec, started_at, catalog, stages, ledger))
 
 
 def _solve(name: str, stage: Stage, workers: Workers, ledger: Ledger, progress: Progress) -> None:

@@ -1,26 +1,40 @@
 """One pass over each study, keeping what planning needs and a handle on the rows."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
-import pyarrow as pa
 
-from flows.columns import study_columns
-from flows.errors import describe
 from flows.retries import patiently
-from flows.spec import Spec, StudySpec
+from flows.spec import StudySpec
 from svengine.errors import DataError, SvengineError, did_you_mean
 from svengine.estimands import Estimand
 from svengine.estimands.regression import Regression
-from warehouse.errors import TransientReadError
 from warehouse.source import Source
 from warehouse.studies import SharedStudy, Study, gather_levels, load_study
 
 Levels = dict[str, list[Any]]
+
+
+class Coding(NamedTuple):
+    """All about an estimand that bears on which levels its categories have."""
+
+    columns: tuple[str, ...]
+    categorical: tuple[str, ...]
+
+    @classmethod
+    def of(cls, estimand: Estimand) -> "Coding":
+        return cls(estimand.columns, estimand.categorical)
+
+
+class Request(NamedTuple):
+    """What to find out about one study."""
+
+    source: Source
+    columns: list[str]
+    codings: tuple[Coding, ...] = ()
 
 
 @dataclass
@@ -35,7 +49,7 @@ class Scanned:
     sizes: dict[str | None, int]
     fingerprints: dict[str | None, dict[str, str]]  # by part, then by column
     split_levels: Levels  # of a split column that holds numbers
-    levels: dict[object, Levels]  # of each estimand's categories
+    levels: dict[Coding, Levels]  # of each estimand's categories
 
     def slices(self) -> Iterator["Slice"]:
         return (Slice(self, part) for part in self.sizes)
@@ -114,37 +128,8 @@ class Catalog:
         raise DataError(f"There is no study {name!r}. {did_you_mean(name, names)}")
 
 
-def read_catalog(spec: Spec, folder: Path | None, unused_too: bool = False) -> Catalog:
-    """Read the studies one at a time, so that memory holds only one. Each fails alone."""
-    catalog = Catalog(folder)
-    wanted = study_columns(spec)
-    estimands = [each.build() for each in spec.estimands]
-    waiting = [study for study in spec.studies if unused_too or study.name in wanted]
-
-    def read_waiting() -> None:
-        """Those that may yet succeed stay waiting, so that they all share each pause."""
-        for study in list(waiting):
-            source, columns = study.source(study.name, study.split_by), wanted.get(study.name, [])
-            try:
-                catalog.studies[study.name] = scan(source, columns, estimands, folder)
-                catalog.unreadable.pop(study.name, None)
-            except Exception as error:
-                catalog.unreadable[study.name] = describe(error)
-                if isinstance(error, TransientReadError):
-                    continue
-            waiting.remove(study)
-        if waiting:
-            raise TransientReadError
-
-    with suppress(TransientReadError):
-        patiently(read_waiting)
-    pa.default_memory_pool().release_unused()  # or it keeps the rows that were dropped
-    return catalog
-
-
-def scan(
-    source: Source, columns: list[str], estimands: list[Estimand], folder: Path | None
-) -> Scanned:
+def scan(request: Request, folder: Path | None) -> Scanned:
+    source, columns, codings = request
     study = load_study(source, columns)
     unusable = dict(_unusable(study, columns))
     usable = {name: kind for name, kind in study.columns.items() if name not in unusable}
@@ -158,14 +143,15 @@ def scan(
         sizes={part: study.rows(part) for part in parts},
         fingerprints={p: {name: study.fingerprint([name], p) for name in usable} for p in parts},
         split_levels={numbered: study.levels(numbered)} if numbered else {},
-        levels={_coding_of(each): _levels_in_use(study, usable, each) for each in estimands},
+        levels={each: _levels_in_use(study, usable, each) for each in codings},
         rows=study.share(folder),
     )
 
 
 def shared_levels(studies: Sequence[Scanned], estimand: Estimand) -> Levels:
     """One coding of each category for all the studies, so that no baseline moves."""
-    return gather_levels(study.levels[_coding_of(estimand)] for study in studies)
+    coding = Coding.of(estimand)
+    return gather_levels(study.levels[coding] for study in studies)
 
 
 def levels_in_key(levels: Levels, estimand: Estimand) -> Levels:
@@ -177,19 +163,14 @@ def levels_in_key(levels: Levels, estimand: Estimand) -> Levels:
     return {name: values[:1] for name, values in levels.items()}
 
 
-def _coding_of(estimand: Estimand) -> object:
-    return estimand.columns, estimand.categorical
-
-
-def _levels_in_use(study: Study, kinds: Mapping[str, str], estimand: Estimand) -> Levels:
+def _levels_in_use(study: Study, kinds: Mapping[str, str], coding: Coding) -> Levels:
     """A level whose rows are all incomplete must not become the baseline."""
-    if not kinds.keys() >= set(estimand.columns):
+    if not kinds.keys() >= set(coding.columns):
         return {}
-    categorical = estimand.categorical
-    coded = [name for name in estimand.columns if kinds[name] == "text" or name in categorical]
+    coded = [name for name in coding.columns if kinds[name] == "text" or name in coding.categorical]
     if not coded:
         return {}
-    frame = study.frame(estimand.columns)
+    frame = study.frame(coding.columns)
     complete = frame.notna().all(axis=1)
     seen = {name: set(frame[name][complete].unique()) for name in coded}
     return {name: [each for each in study.levels(name) if each in seen[name]] for name in coded}

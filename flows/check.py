@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from flows.catalog import read_catalog
 from flows.errors import describe
 from flows.jobs import Subject, too_large
 from flows.ledger import Ledger
 from flows.pools import plan_pools
+from flows.reading import read_catalog
 from flows.spec import salvage_spec
 from flows.transfers import plan_transfers
 from flows.units import UnitJob, plan_units

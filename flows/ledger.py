@@ -3,12 +3,12 @@
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json
 
+from flows.folder import whole_or_absent
 from flows.jobs import Outcome, Tables, Trouble, as_json
 from flows.weights import weights_file
 from warehouse.database import FILE_NAME
@@ -39,10 +39,10 @@ class Ledger:
     def record(self, outcome: Outcome) -> None:
         self.troubles |= outcome.troubles
         for key, table in outcome.weights.items():
-            with _whole_or_absent(weights_file(self.out, key)) as file:
+            with whole_or_absent(weights_file(self.out, key)) as file:
                 table.to_parquet(file, index=False)
         if outcome.results:
-            with _whole_or_absent(self.spool / f"{uuid.uuid4().hex}.json") as file:
+            with whole_or_absent(self.spool / f"{uuid.uuid4().hex}.json") as file:
                 file.write_bytes(as_json(outcome.results))
             self.fresh |= outcome.results
 
@@ -70,14 +70,3 @@ class Ledger:
                 yield from from_json(file.read_bytes()).items()
             except ValueError:  # cut short by a power failure, so its batch is computed again
                 file.unlink()
-
-
-@contextmanager
-def _whole_or_absent(file: Path) -> Iterator[Path]:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_suffix(".draft")
-    try:
-        yield draft
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import svengine as sv
-from flows.catalog import Catalog, Selection, Slice, levels_in_key, scan
+from flows.catalog import Catalog, Request, Selection, Slice, levels_in_key, scan
 from flows.columns import (
     candidate_columns,
     carried,
@@ -183,5 +183,5 @@ def _find_target(spec: Spec, transfer: TransferSpec, catalog: Catalog) -> Slice 
     target = transfer.target
     if isinstance(target, DataTable):
         source, columns = target.source(transfer.target_name), transfer_columns(spec, transfer)
-        return Slice(patiently(lambda: scan(source, columns, [], catalog.folder)), None)
+        return Slice(patiently(lambda: scan(Request(source, columns), catalog.folder)), None)
     return catalog.find(target) if isinstance(target, str) else target

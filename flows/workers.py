@@ -3,9 +3,11 @@
 import multiprocessing
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
+from typing import Any, TypeVar
 
 import cloudpickle
 from prefect.context import SyncClientContext, hydrated_context, serialize_context
@@ -19,7 +21,9 @@ from flows.processes import become_worker, core_count, worker_context
 from warehouse.memory import available_memory
 
 IDLE_WORKER_BYTES = 250 * 2**20
+_CHUNKS_A_WORKER = 16
 Pending = Future[Outcome] | PrefectFuture[Outcome]
+T = TypeVar("T")
 
 
 class Workers(ABC):
@@ -29,6 +33,10 @@ class Workers(ABC):
 
     @abstractmethod
     def submit(self, batch: Batch) -> Pending: ...
+
+    def spread(self, step: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """A `map` for steps that are no Prefect tasks, and that need this machine's files."""
+        return list(map(step, items))
 
     @abstractmethod
     def close(self, abandon: bool = False) -> None:
@@ -44,7 +52,7 @@ class Workers(ABC):
 
 
 class LocalWorkers(Workers):
-    """Processes that start with the first batch, and never outlive this one.
+    """Processes that start when first needed, and never outlive this one.
 
     Prefect's own process pool imports everything again in each worker, and rebuilds the flow's
     context for each task. Together that cost a tenth of a run over a thousand studies.
@@ -57,17 +65,24 @@ class LocalWorkers(Workers):
         self.memory = self.largest - self.count * IDLE_WORKER_BYTES
         self._pool: ProcessPoolExecutor | None = None
         self._not_ours = set(multiprocessing.active_children())
+        self._flow = serialize_context()  # now, since they may start inside a task
 
     def submit(self, batch: Batch) -> Pending:
-        if self._pool is None:
-            surroundings = (dict(os.environ), cloudpickle.dumps(serialize_context()))
-            self._pool = ProcessPoolExecutor(self.count, worker_context(), _join_flow, surroundings)
         try:
-            return self._pool.submit(_run_task, batch)
+            return self._started().submit(_run_task, batch)
         except BrokenProcessPool as error:  # a worker died a moment ago
             lost: Future[Outcome] = Future()
             lost.set_exception(error)
             return lost
+
+    def spread(self, step: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        if min(self.count, len(items)) > 1:
+            try:
+                chunk = len(items) // (_CHUNKS_A_WORKER * self.count) + 1
+                return list(self._started().map(step, items, chunksize=chunk))
+            except BrokenProcessPool:
+                self.recover()
+        return super().spread(step, items)
 
     def close(self, abandon: bool = False) -> None:
         if abandon:
@@ -82,6 +97,12 @@ class LocalWorkers(Workers):
 
     def check(self) -> None:
         """A local worker's death is reported through its batch."""
+
+    def _started(self) -> ProcessPoolExecutor:
+        if self._pool is None:
+            surroundings = (dict(os.environ), cloudpickle.dumps(self._flow))
+            self._pool = ProcessPoolExecutor(self.count, worker_context(), _join_flow, surroundings)
+        return self._pool
 
 
 _for_life = ExitStack()

@@ -9,7 +9,7 @@ FOLDER_NAME = "report"
 INDEX = "index.html"
 RUN_LIST = "runs.html"
 
-_DRAFT = ".draft"
+_DRAFT = re.compile(r"\.draft\d*")
 # Files of these forms are ours to remove. Anything else was put there by the user.
 _OUR_FILE = r"(?:(?:pages|assets)/[0-9a-f]{16}|(?:audit|run)-[0-9a-z-]+-[0-9a-f]{16})\.[a-z]+"
 _LINK = re.compile(rf'(?:href|src)="({_OUR_FILE})"'.encode())
@@ -20,13 +20,17 @@ class ReportFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.files: set[str] = set()
+        self.files: set[str] = set()  # that it is known to hold
+
+    def survey(self) -> None:
+        """Make the folder if need be, and learn what it holds."""
         for prefix in ("pages/", "assets/", ""):
-            (path / prefix).mkdir(parents=True, exist_ok=True)
-            self.files.update(prefix + name for name in os.listdir(path / prefix))
+            (self.path / prefix).mkdir(parents=True, exist_ok=True)
+            self.files.update(prefix + name for name in os.listdir(self.path / prefix))
+        self.remove(filter(_DRAFT.fullmatch, self.files))  # left by a process that was killed
 
     def write(self, name: str, text: str) -> None:
-        draft = self.path / _DRAFT
+        draft = self.path / f".draft{os.getpid()}"
         try:
             draft.write_bytes(text.encode())
             draft.replace(self.path / name)

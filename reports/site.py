@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock
 
 from reports import names
 from reports.folder import FOLDER_NAME, INDEX, RUN_LIST, ReportFolder
 from reports.rendering import ASSETS, render
+from reports.spread import Spread
 from reports.stored import Row, StoredRun, choose_run, read_runs
 from reports.views.links import Links
 from reports.views.overview import overview
@@ -23,7 +24,7 @@ from warehouse.database import FILE_NAME, open_warehouse
 from warehouse.export import csv_text
 
 KEPT_RUNS = 10  # of each audit; older runs are rebuilt on request
-_BATCH = 1000  # unit pages whose details are in memory at once
+_BATCH = 250  # unit pages whose details are in memory at once
 
 _log = logging.getLogger(__name__)
 
@@ -32,15 +33,24 @@ class ReportError(SvengineError):
     """The report cannot be written or served."""
 
 
-def build_report(out: Path, run_id: int | None = None) -> Path:
-    """Build the report of a run, by default the latest, and return the path of its index."""
+class _UnitPage(NamedTuple):
+    name: str
+    unit: Row
+    pool: str | None  # the key of its yardstick
+
+
+def build_report(out: Path, run_id: int | None = None, spread: Spread | None = None) -> Path:
+    """Build the report of a run, by default the latest, and return the path of its index.
+
+    With `spread`, other processes open the warehouse too, so nothing may write to it meanwhile.
+    """
     path = out / FOLDER_NAME
     try:
         # The warehouse is opened under the lock, so that the last build sees the last run.
         with _lock(out), open_warehouse(out / FILE_NAME) as connection:
             runs = read_runs(connection)
             stored = StoredRun(connection, choose_run(runs, run_id))
-            _write_report(ReportFolder(path), stored, runs)
+            _write_report(ReportFolder(path), stored, runs, spread)
     except OSError as error:
         raise ReportError(
             f"Cannot write the report in {path}: {error.strerror or error}. The results are "
@@ -55,13 +65,16 @@ def _lock(out: Path) -> FileLock:
     return FileLock(out / f".{FOLDER_NAME}.lock")
 
 
-def _write_report(folder: ReportFolder, stored: StoredRun, runs: list[Row]) -> None:
+def _write_report(
+    folder: ReportFolder, stored: StoredRun, runs: list[Row], spread: Spread | None
+) -> None:
     """Each file is written before any that links to it, and the index last of all."""
     run = stored.run
+    folder.survey()
     for name, text in map(names.asset, ASSETS):
         folder.write(name, text)
     links = Links(stored)
-    _write_unit_pages(folder, stored, links)
+    _write_unit_pages(folder, stored, links, spread)
     _write_pool_pages(folder, stored, links)
     _write_transfer_pages(folder, stored, links)
 
@@ -76,17 +89,34 @@ def _write_report(folder: ReportFolder, stored: StoredRun, runs: list[Row]) -> N
     folder.remove_unlinked()
 
 
-def _write_unit_pages(folder: ReportFolder, stored: StoredRun, links: Links) -> None:
-    units = [unit for unit in stored.units if links.unit(unit) not in folder.files]
-    pools = {pool.key for unit in units if (pool := links.yardstick(unit))}
-    ranges = stored.by_key("pool_ranges", pools)
-    for start in range(0, len(units), _BATCH):
-        batch = units[start : start + _BATCH]
-        details = stored.unit_details([unit.key for unit in batch])
-        for unit in batch:
-            pool = links.yardstick(unit)
-            view = partial(unit_page, unit, details, ranges[pool.key] if pool else [])
-            folder.write(links.unit(unit), _result_page("unit.html", unit, view))
+def _write_unit_pages(
+    folder: ReportFolder, stored: StoredRun, links: Links, spread: Spread | None
+) -> None:
+    pages = [
+        _UnitPage(name, unit, pool.key if (pool := links.yardstick(unit)) else None)
+        for unit in stored.units
+        if (name := links.unit(unit)) not in folder.files
+    ]
+    batches = [pages[start : start + _BATCH] for start in range(0, len(pages), _BATCH)]
+    if spread and len(batches) > 1:
+        list(spread(partial(_draw_units_elsewhere, folder.path, stored.run), batches))
+        folder.files.update(page.name for page in pages)
+    else:
+        for batch in batches:
+            _draw_units(folder, stored, batch)
+
+
+def _draw_units_elsewhere(path: Path, run: Row, pages: list[_UnitPage]) -> None:
+    with open_warehouse(path.parent / FILE_NAME) as connection:
+        _draw_units(ReportFolder(path), StoredRun(connection, run), pages)
+
+
+def _draw_units(folder: ReportFolder, stored: StoredRun, pages: list[_UnitPage]) -> None:
+    details = stored.unit_details([page.unit.key for page in pages])
+    ranges = stored.by_key("pool_ranges", {page.pool for page in pages if page.pool})
+    for name, unit, pool in pages:
+        view = partial(unit_page, unit, details, ranges[pool] if pool else [])
+        folder.write(name, _result_page("unit.html", unit, view))
 
 
 def _write_pool_pages(folder: ReportFolder, stored: StoredRun, links: Links) -> None:

@@ -3,7 +3,7 @@
 from collections import defaultdict, namedtuple
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -146,5 +146,16 @@ class StoredRun:
 
 def _rows(connection: Connection, sql: str, params: Sequence[object] = ()) -> list[Row]:
     cursor = connection.execute(sql, params)
-    row_type: Any = namedtuple("Row", [column[0] for column in cursor.description])  # type: ignore[misc]
+    row_type = _row_type(tuple(column[0] for column in cursor.description))
     return list(map(row_type._make, cursor.fetchall()))
+
+
+@cache
+def _row_type(columns: tuple[str, ...]) -> Any:
+    row_type: Any = namedtuple("Row", columns)  # type: ignore[misc]
+    row_type.__reduce__ = lambda row: (_row, (columns, tuple(row)))  # pickle knows no "Row"
+    return row_type
+
+
+def _row(columns: tuple[str, ...], values: tuple[Any, ...]) -> Row:
+    return _row_type(columns)._make(values)

@@ -1,6 +1,6 @@
 """Copies of studies' columns on disk, which processes map into memory in place of reading them.
 
-All share one file, since making and removing a file costs more than copying a small study.
+Each process writes one file, since making a file costs more than copying a small study.
 """
 
 import mmap
@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-_FILE_NAME = "studies.arrow"
 _BUFFER_BYTES = 1 << 17
 
 
@@ -36,7 +35,7 @@ class MappedCopy:
 def write_copy(arrays: dict[str, pa.Array], folder: Path) -> Copy | None:
     """None if there is no room for it."""
     batch = pa.record_batch(arrays)
-    file, start = folder / _FILE_NAME, None
+    file, start = folder / f"{os.getpid()}.arrow", None
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with pa.OSFile(str(file), "ab") as end:

@@ -1,8 +1,10 @@
 """Pulling an open source's columns into memory, in the few types that the statistics need."""
 
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,6 +17,7 @@ from warehouse.source import Kind, Source
 from warehouse.sources import Column, OpenSource, open_source
 
 _BATCH_ROWS = 65_536
+_SCAN_MEGABYTES = 32  # and one for each column
 _REMEDY = "Narrow it with `where`, use fewer columns, or divide it into several studies."
 
 
@@ -37,9 +40,19 @@ def fetch(source: Source, wanted: Collection[str], max_bytes: int | None) -> Fet
         names = [name for name in wanted if name in kinds]
         _refuse_early(opened, len(names), room)
         sql = opened.select([_converted(opened.columns[name]) for name in names] or ["true"])
-        batches = opened.connection.sql(sql).to_arrow_reader(_BATCH_ROWS)
         orders = {name: opened.columns[name].order for name in names}
-        return _collect(source, batches, names, kinds, orders, opened.problems, room)
+
+        def collect() -> Fetched:
+            batches = opened.connection.sql(sql).to_arrow_reader(_BATCH_ROWS)
+            return _collect(source, batches, names, kinds, orders, opened.problems, room)
+
+        if opened.is_table_scan:  # DuckDB keeps all that it reads of a table, up to its limit
+            limit = _SCAN_MEGABYTES + len(names)
+            opened.connection.execute(f"SET memory_limit = '{limit}MB'")
+            with suppress(duckdb.Error, pa.ArrowException, OSError):  # long texts need more
+                return collect()
+            opened.connection.execute("RESET memory_limit")
+        return collect()
 
 
 def _refuse_early(opened: OpenSource, width: int, room: int) -> None:

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from stat import S_ISREG
 from typing import Literal
 
 from svengine.errors import did_you_mean
@@ -30,6 +32,7 @@ _APPLIES_TO = {
     "missing": ("CSV", "Excel"),
     "labels": ("Stata", "SPSS"),
 }
+SMALL_BYTES = 5_000_000
 _HIDDEN = (".", "_", "~$")  # Spark's _SUCCESS and _temporary, Excel's lock files
 
 
@@ -60,6 +63,19 @@ class Source:
     def __post_init__(self) -> None:
         for words in ("missing", "text"):  # so that sources compare equal, given lists or tuples
             object.__setattr__(self, words, tuple(map(str, getattr(self, words))))
+
+    @property
+    def runs_sql(self) -> bool:
+        """A DuckDB file's table may be a view."""
+        return bool(self.where or self.derive) or _format_of(self.path) == "DuckDB"
+
+    def small_file_bytes(self) -> int | None:
+        """Its size, if it is one small file."""
+        with suppress(OSError, ValueError):
+            about = self.path.stat()
+            if S_ISREG(about.st_mode) and about.st_size <= SMALL_BYTES:
+                return about.st_size
+        return None
 
     def keeps_text(self, column: str) -> bool:
         """Whether `text` lists this column of the file, under its old name or its new one."""

@@ -19,14 +19,13 @@ from warehouse.errors import SourceError, TransientReadError
 from warehouse.readers.loaded import scan_loaded
 from warehouse.readers.native import scan_duckdb, scan_parquet
 from warehouse.readers.scan import Scan
-from warehouse.source import Files, Kind, Source, find_files
+from warehouse.source import SMALL_BYTES, Files, Kind, Source, find_files
 from warehouse.sql import Connection, borrow, brief, connect, identifier, is_locked
 
 __all__ = ["Source", "inspect", "open_source"]
 
 _LASTING = {errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, None}
 _FRESH_SECONDS = 5
-_SMALL_BYTES = 5_000_000
 # 0 / 0 is then NULL. As NaN it would pass every test of the form `a / b > c`.
 _NO_NAN_FROM_ARITHMETIC = """
     SET ieee_floating_point_ops = false; SET error_on_division_by_zero = false
@@ -72,6 +71,11 @@ class OpenSource:
     problems: dict[str, str]
     order: str = ""
 
+    @property
+    def is_table_scan(self) -> bool:
+        """Whether the rows stream from a DuckDB table, with nothing to sort or group."""
+        return self.scan.is_table and not self.order
+
     def select(self, expressions: list[str]) -> str:
         return f"SELECT {', '.join(expressions)} FROM ({self.sql}) {self.order}"
 
@@ -96,7 +100,7 @@ def open_source(source: Source, used: Collection[str] | None = None) -> Iterator
     try:
         files = find_files(source)
         # A large scan's memory is given back only when its database closes.
-        private = files.format == "DuckDB" or _reorders(source) or files.nbytes > _SMALL_BYTES
+        private = files.format == "DuckDB" or _reorders(source) or files.nbytes > SMALL_BYTES
         with connect() if private else borrow() as connection:
             connection.execute(_NO_NAN_FROM_ARITHMETIC)
             if private:

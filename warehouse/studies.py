@@ -101,11 +101,10 @@ class Study:
         With a folder, they map a copy that is written there. Without, each reads the source.
         """
         copy = None if folder is None else write_copy(self.arrays, folder)
-        columns = tuple(self.arrays)
-        expected = "" if copy else self.fingerprint(columns)
-        identity = uuid4().hex
+        columns = list(self.arrays)
+        fingerprint = self.fingerprint(columns)
         return SharedStudy(
-            identity, self.source, columns, self.size, self.available, self.problems, copy, expected
+            self.source, columns, self.size, self.available, self.problems, fingerprint, copy
         )
 
     def _digest(self, name: str, part: str | None) -> bytes:
@@ -121,14 +120,14 @@ class Study:
 class SharedStudy:
     """A study as a worker sees it. Its rows are opened once in each process."""
 
-    identity: str
     source: Source = field(compare=False)
-    columns: tuple[str, ...] = field(compare=False)
+    columns: list[str] = field(compare=False)
     size: int = field(compare=False)
     available: dict[str, Kind] = field(compare=False, repr=False)
     problems: dict[str, str] = field(compare=False, repr=False)
-    copy: Copy | None = field(compare=False)
     fingerprint: str = field(compare=False)
+    copy: Copy | None = field(compare=False, default=None)
+    identity: str = field(default_factory=lambda: uuid4().hex)
 
     def frame(
         self,

@@ -148,7 +148,7 @@ def scan_duckdb(connection: Connection, source: Source, files: Files) -> Scan:
             raise SourceError(f"{source.path}: `query` must be one SELECT statement.")
         return _repeatable(connection, f"query({literal(source.query)})")
     table, is_view = _choose_table(connection, source)
-    return _repeatable(connection, table) if is_view else Scan(table)
+    return _repeatable(connection, table) if is_view else Scan(table, is_table=True)
 
 
 def _choose_table(connection: Connection, source: Source) -> tuple[str, bool]:

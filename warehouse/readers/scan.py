@@ -18,6 +18,7 @@ class Scan:
     # Why a column cannot be used. Only what uses such a column fails.
     problems: dict[str, str] = field(default_factory=dict)
     is_stored: bool = True  # in a file that knows its number of rows, unlike a query's result
+    is_table: bool = False  # of a DuckDB file
     orders: dict[str, LevelOrder] = field(default_factory=dict)
 
 
