@@ -9,15 +9,14 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import duckdb
 import numpy as np
 import pandas as pd
-import psutil
 from threadpoolctl import threadpool_limits
 
 import svengine as sv
@@ -54,12 +53,37 @@ KINDS = {
     "risk": 'outcome = "y"\nprediction = "x0"',
     "coverage": 'outcome = "y"\nlower = "low"\nupper = "w"',
 }
+THREE_COLUMNS = 'kind = "ols"\nformula = "y ~ x0 + x1"\nterms = ["x0"]\n'
+# The estimand, the study's keys, its format, and the values used for each row of the file.
+MEMORY_CASES = {
+    "parquet": (ONE_TERM + NO_CURVES, "", "parquet", 11),
+    "parquet, with curves": (ONE_TERM, "", "parquet", 11),
+    "parquet, split 20 ways": (ONE_TERM + NO_CURVES, 'split_by = "site"', "parquet", 12),
+    "parquet, half of them by `where`": (
+        ONE_TERM + NO_CURVES,
+        'where = "site < 10"',
+        "parquet",
+        5.5,
+    ),
+    "DuckDB": (ONE_TERM + NO_CURVES, "", "duckdb", 11),
+    "CSV": (ONE_TERM + NO_CURVES, "", "csv", 11),
+    "CSV, 3 of its 12 columns": (THREE_COLUMNS + NO_CURVES, "", "csv", 3),
+}
+# With the command's settings, without which Prefect would take longer to start than it does there.
+EMPTY_FLOW = """
+import gc
+from flows.processes import prepare_environment
+prepare_environment()
+gc.disable()
+from prefect import flow
+flow(name="empty", persist_result=False)(lambda: None)()
+"""
 
 
 @dataclass
 class Run:
     seconds: float
-    peak_bytes: int  # of the command's largest process
+    peak_bytes: float  # of the command's largest process
 
 
 class Bench:
@@ -69,34 +93,56 @@ class Bench:
         self.scratch = scratch
         self.environment = os.environ | {"PREFECT_API_URL": api}
 
-    def audit(self, tables: list[pd.DataFrame], estimand: str, study_keys: str = "") -> Path:
+    def audit(
+        self,
+        tables: list[pd.DataFrame],
+        estimand: str,
+        study_keys: str = "",
+        format: str = "parquet",
+    ) -> Path:
         folder = self.scratch / f"audit-{time.monotonic_ns()}"
         folder.mkdir()
         text = 'name = "benchmark"\n'
         for number, table in enumerate(tables):
-            table.to_parquet(folder / f"{number}.parquet")
-            text += f'[[studies]]\nname = "s{number}"\npath = "{number}.parquet"\n{study_keys}\n'
+            WRITERS[format](table, folder / f"{number}.{format}")
+            text += f'[[studies]]\nname = "s{number}"\npath = "{number}.{format}"\n{study_keys}\n'
         generate(200, seed=1).eval("x1 = x1 + 0.3").to_parquet(folder / "target.parquet")
         (folder / "audit.toml").write_text(f'{text}[[estimands]]\nname = "e"\n{estimand}')
         return folder / "audit.toml"
 
-    def run(self, spec: Path) -> Run:
-        command = [Path(sys.executable).parent / "svengine", "run", spec, "--workers", "2"]
-        log = spec.with_suffix(".log")
-        start, peak = time.perf_counter(), 0
-        with log.open("w") as output:
-            process = psutil.Popen(command, env=self.environment, stdout=output, stderr=output)
-            while process.poll() is None:
-                with suppress(psutil.Error):
-                    family = [process, *process.children(recursive=True)]
-                    peak = max(peak, *(each.memory_info().rss for each in family))
-                    process.wait(0.1)
-        if process.returncode:
-            raise subprocess.SubprocessError(log.read_text())
-        return Run(time.perf_counter() - start, peak)
+    def launch(self, *command: str | Path) -> Run:
+        launcher = [sys.executable, "-P", Path(__file__).with_name("launcher.py")]
+        done = subprocess.run(
+            [*launcher, *command], env=self.environment, capture_output=True, text=True
+        )
+        if done.returncode:
+            raise subprocess.SubprocessError(done.stderr)
+        return Run(*map(float, done.stdout.split()))
 
-    def once(self, tables: list[pd.DataFrame], estimand: str) -> Run:
-        return self.run(self.audit(tables, estimand))
+    def run(self, spec: Path) -> Run:
+        return self.launch(Path(sys.executable).parent / "svengine", "run", spec, "--workers", "2")
+
+    def once(self, tables: list[pd.DataFrame], estimand: str, *how: str) -> Run:
+        spec = self.audit(tables, estimand, *how)
+        run = self.run(spec)
+        shutil.rmtree(spec.parent)  # some are gigabytes
+        return run
+
+    def prefect_start(self) -> float:
+        """The least of three, so that no more is set aside than a run has surely paid."""
+        return min(self.launch(sys.executable, "-c", EMPTY_FLOW).seconds for _ in range(3))
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    duckdb.from_df(table).write_csv(str(path))
+
+
+def write_duckdb(table: pd.DataFrame, path: Path) -> None:
+    with duckdb.connect(path) as connection:
+        connection.from_df(table).create("study")
+
+
+WRITERS = {"parquet": pd.DataFrame.to_parquet, "csv": write_csv, "duckdb": write_duckdb}
 
 
 def generate(rows: int, seed: int = 0) -> pd.DataFrame:
@@ -123,40 +169,55 @@ def render_afresh(spec: Path) -> float:
     return time.perf_counter() - start
 
 
+def against_loop(
+    bench: Bench, tables: list[pd.DataFrame], curves: bool, format: str, bounded: bool
+) -> Generator[Figure, None, float]:
+    """Returns the seconds of the first run."""
+    label = f"{len(tables):,} {format} studies, {'with' if curves else 'no'} curves"
+    spec = bench.audit(tables, ONE_TERM + ("" if curves else NO_CURVES), format=format)
+    start = bench.prefect_start()
+    first, again = bench.run(spec).seconds, bench.run(spec).seconds
+    loop = plain_loop(tables, curves)
+    aside = (first - start) / loop
+    yield f"{label}: run / plain loop, Prefect's start aside", aside, 0.75 if bounded else None
+    yield f"{label}: run / plain loop, Prefect's start included", first / loop, None
+    yield f"{label}: unchanged rerun / first run", again / first, 0.15 if bounded else None
+    yield f"{label}: rendering the report / run", render_afresh(spec) / first, 0.2
+    return first
+
+
 def many_studies(bench: Bench, count: int, bounded: bool) -> Iterator[Figure]:
     """The limits are set for 1,000 studies: with few, starting Python outweighs the work."""
     tables = [generate(STUDY_ROWS, seed) for seed in range(count)]
-    for curves in (True, False):
-        estimand = ONE_TERM + ("" if curves else NO_CURVES)
-        label = f"{count:,} studies, {'with' if curves else 'no'} curves"
-        spec = bench.audit(tables, estimand)
-        first, again = bench.run(spec).seconds, bench.run(spec).seconds
-        loop = plain_loop(tables, curves)
-        yield f"{label}: run / plain loop", first / loop, 0.75 if bounded else None
-        yield f"{label}: unchanged rerun / first run", again / first, 0.15 if bounded else None
-        yield f"{label}: rendering the report / run", render_afresh(spec) / first, 0.2
+    yield from against_loop(bench, tables, True, "parquet", bounded)
+    first = yield from against_loop(bench, tables, False, "parquet", bounded)
+    yield from against_loop(bench, tables, False, "csv", bounded)
+    estimand = ONE_TERM + NO_CURVES
     tenth = bench.once(tables[: count // 10], estimand).seconds
     yield f"{count:,} studies / {count // 10:,} studies", first / tenth, 12
     together = pd.concat(table.assign(site=number) for number, table in enumerate(tables))
-    split = bench.run(bench.audit([together], estimand, 'split_by = "site"')).seconds
+    split = bench.once([together], estimand, 'split_by = "site"').seconds
     yield f"one file split {count:,} ways, and its whole / as many files", split / first, None
 
 
 def many_rows(bench: Bench, rows: int) -> Iterator[Figure]:
     estimand = ONE_TERM + NO_CURVES
-    idle = bench.once([generate(100)], estimand)
     table = generate(rows // 10)
     tenth = bench.once([table], estimand)
     every_term = bench.once([table], estimand.replace('terms = ["x0"]', ""))
     yield f"10 terms / one term, {rows // 10:,} rows", every_term.seconds / tenth.seconds, 4
     full = bench.once([generate(rows)], estimand)
     yield f"{rows:,} rows / {rows // 10:,} rows", full.seconds / tenth.seconds, 12
-    used = 8 * rows * len(table.columns)
-    yield (
-        f"peak memory / columns used, {rows:,} rows",
-        (full.peak_bytes - idle.peak_bytes) / used,
-        4,
-    )
+
+
+def memory(bench: Bench, rows: int) -> Iterator[Figure]:
+    """Above a run on 100 rows, and in units of 8 bytes for each value that the audit uses."""
+    idle = bench.once([generate(100)], ONE_TERM + NO_CURVES).peak_bytes
+    table = generate(rows).assign(site=np.arange(rows) % 20)
+    for name, (estimand, study_keys, format, values_a_row) in MEMORY_CASES.items():
+        peak = bench.once([table], estimand, study_keys, format).peak_bytes
+        ratio = (peak - idle) / (8 * rows * values_a_row)
+        yield f"peak memory / columns used, {rows:,} rows: {name}", ratio, 4
 
 
 def features(bench: Bench, rows: int) -> Iterator[Figure]:
@@ -177,6 +238,7 @@ def measure(quick: bool) -> list[Figure]:
         return [
             *many_studies(bench, 100 if quick else 1_000, bounded=not quick),
             *many_rows(bench, 1_000_000 if quick else 10_000_000),
+            *memory(bench, 1_000_000 if quick else 10_000_000),
             *features(bench, 10_000 if quick else 100_000),
         ]
 
