@@ -10,10 +10,10 @@ A summary holds the estimate, its standard error and `n`, and also
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from svengine.arrays import Floats, Ints, sums_by
 from svengine.errors import ArgumentError
@@ -54,7 +54,7 @@ def summarise_study(audit: Audit) -> Summary:
         result = audit.results[along]
         directions[along] = {
             "p": _plain(result.p_heterogeneity) if result.movable and result.testable else None,
-            "bins": _bins(sample, columns, influence),
+            "bins": _bins(sample, columns, influence, summary["n"]),
         }
     single = [columns[0] for columns in audit.direction_columns.values() if len(columns) == 1]
     return summary | {
@@ -74,16 +74,7 @@ def read_covariate(sample: Sample, name: str) -> Covariate | None:
     """A number with its strays capped, or the indicators of levels. None if it has no use."""
     column = sample.column(name)
     if is_quantity(column):
-        values = _finite(column)
-        if np.isnan(values).all():
-            return None
-        low, high = fences(values)
-        capped = values.clip(low, high)
-        least, most = np.nanmin(capped), np.nanmax(capped)
-        mean = observed_mean(capped[None], sample.base).clip(least, most)  # exact for a constant
-        return Covariate(
-            [None], mean, lambda rows: _or_zero(values[None, rows].clip(low, high) - mean)
-        )
+        return _number_covariate(as_numbers(column), sample)
     codes, levels = _common_levels(*levels_of(column), sample, _MAX_MOMENT_LEVELS)
     if levels in ([], [RARE]):
         return None
@@ -94,8 +85,24 @@ def read_covariate(sample: Sample, name: str) -> Covariate | None:
     return Covariate(levels, shares, lambda rows: by_code[:, compact[rows]])
 
 
-def _or_zero(values: Floats) -> Floats:
-    return np.where(np.isnan(values), 0.0, values)
+def _number_covariate(values: Floats, sample: Sample) -> Covariate | None:
+    values, present = _finite(values)
+    if not present:
+        return None
+    low, high = fences(values)
+    least, most = max(np.fmin.reduce(values), low), min(np.fmax.reduce(values), high)
+
+    def capped(rows: slice) -> Floats:
+        inside = least > low and most < high
+        return values[None, rows] if inside else values[None, rows].clip(low, high)
+
+    mean = min(max(observed_mean(capped(slice(None)), sample.base)[0], least), most)
+
+    def centred(rows: slice) -> Floats:
+        gaps = capped(rows) - mean  # exactly 0 for a constant, whose mean was kept in its range
+        return gaps if present == len(values) else np.where(np.isnan(gaps), 0.0, gaps)
+
+    return Covariate([None], np.array([mean]), centred)
 
 
 def cut_shares(cells: int) -> Floats:
@@ -107,68 +114,71 @@ def _plain(number: float) -> float | None:
     return float(number) if np.isfinite(number) else None
 
 
-def _finite(column: pd.Series) -> Floats:
-    values = as_numbers(column)
-    infinite = np.isinf(values)
-    return np.where(infinite, np.nan, values) if infinite.any() else values
+def _finite(values: Floats) -> tuple[Floats, int]:
+    """The values with NaN for any that is infinite, and how many are left."""
+    finite = np.isfinite(values)
+    present = int(np.count_nonzero(finite))
+    if present < len(values) and np.isinf(values).any():
+        values = np.where(finite, values, np.nan)
+    return values, present
 
 
-def _bins(sample: Sample, columns: Sequence[str], influence: Floats) -> Summary | None:
-    """None where bins cannot be compared between studies."""
+def _bins(sample: Sample, columns: Sequence[str], influence: Floats, n: float) -> Summary | None:
+    """None where bins cannot be compared between studies. `n` is the effective size."""
     bins: Summary
-    if len(columns) == 1 and is_quantity(sample.column(columns[0])):
-        codes, low, high = _ranges(_finite(sample.column(columns[0])), sample)
+    if len(columns) == 1 and is_quantity(column := sample.column(columns[0])):
+        codes, low, high = _ranges(*_finite(as_numbers(column)), sample)
         bins, count = {"low": low.tolist(), "high": high.tolist()}, len(low)
-        if sample.column(columns[0]).dtype.kind == "b":
+        if column.dtype.kind == "b":
             bins["truth_values"] = True
     elif crossed := _crossed_levels(sample, columns):
         codes, levels = _common_levels(*crossed, sample, _MAX_LEVELS)
+        codes[codes < 0] = len(levels)
         bins, count = {"levels": levels}, len(levels)
     else:
         return None
     if count == 0:
         return None
-    codes[codes < 0] = count
     scores = sample.base * influence
     squares = scores**2 if sample.counts is None else scores**2 / sample.counts
     shares = sums_by(codes, sample.base, count + 1)
     share_effect, pull_effect = _design_effects(sample, codes, shares, influence, "low" in bins)
-    sums = {
-        "share": shares,
-        "pull": sums_by(codes, scores, count + 1),
-        "noise": sums_by(codes, squares, count + 1) * pull_effect,
-    }
-    bins |= {name: values.round(_DECIMALS).tolist() for name, values in sums.items()}
-    return bins | {"n": effective_size(sample.base, sample.counts) / share_effect}
+    pulls, noise = sums_by(codes, scores, count + 1), sums_by(codes, squares, count + 1)
+    sums = np.array([shares, pulls, noise * pull_effect]).round(_DECIMALS).tolist()
+    return bins | dict(zip(("share", "pull", "noise"), sums, strict=True)) | {"n": n / share_effect}
 
 
-def _ranges(values: Floats, sample: Sample) -> tuple[Ints, Floats, Floats]:
-    """Each row's range, or −1, and the ranges' ends."""
-    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
-    ordered = values[order]
-    if not len(order):
-        return np.full(len(values), -1), ordered, ordered
+def _ranges(values: Floats, present: int, sample: Sample) -> tuple[Ints, Floats, Floats]:
+    """Each row's range, with one more for missing values, and the ranges' ends."""
+    order = values.argsort()
+    ordered = values[order[:present]]
+    if not present:
+        return np.zeros_like(order), ordered, ordered
     changes = ordered[1:] != ordered[:-1]
     if np.count_nonzero(changes) + 1 <= min(_MAX_VALUES, 2 * sample.n / 3):
-        starts = np.append(0, np.flatnonzero(changes) + 1)
+        cuts = np.flatnonzero(changes) + 1
     else:
-        starts = _range_starts(ordered, sample.base[order], sample.n)
-    ends = np.append(starts[1:], len(order))
-    codes = np.full(len(values), -1)
-    codes[order] = np.repeat(np.arange(len(starts), dtype=np.int8), ends - starts)
-    return codes, ordered[starts], ordered[ends - 1]
+        cuts = _range_cuts(ordered, sample.base[order[:present]], sample.n)
+    edges = np.array([*sorted({0, *cuts.tolist(), present}), len(values)])
+    codes = np.empty_like(order)
+    codes[order] = np.arange(len(edges) - 1, dtype=np.int8).repeat(edges[1:] - edges[:-1])
+    return codes, ordered[edges[:-2]], ordered[edges[1:-1] - 1]
 
 
-def _range_starts(ordered: Floats, weights: Floats, n: int) -> Ints:
+def _range_cuts(ordered: Floats, weights: Floats, n: int) -> Ints:
     """Tied values go by the middle of their weight, so a common one gets a range of its own."""
-    reached = np.cumsum(weights, out=weights)
-    least = min(3 / n, 0.5)
-    marks = reached[-1] * cut_shares(min(max(n // 6, 2), _MAX_RANGES)).clip(least, 1 - least)
-    held = ordered[np.searchsorted(reached, marks)]
-    left, right = np.searchsorted(ordered, held), np.searchsorted(ordered, held, "right")
+    reached = weights.cumsum(out=weights)
+    marks = reached[-1] * _range_shares(n)
+    held = ordered[reached.searchsorted(marks)]
+    left, right = ordered.searchsorted(held), ordered.searchsorted(held, "right")
     middles = (reached[left - 1] * (left > 0) + reached[right - 1]) / 2
-    starts = np.union1d(0, np.where(middles <= marks, right, left))
-    return starts[starts < len(ordered)]
+    return np.where(middles <= marks, right, left)
+
+
+@lru_cache(maxsize=1)  # a study's directions all ask for the same
+def _range_shares(n: int) -> Floats:
+    least = min(3 / n, 0.5)
+    return cut_shares(min(max(n // 6, 2), _MAX_RANGES)).clip(least, 1 - least)
 
 
 def _crossed_levels(sample: Sample, columns: Sequence[str]) -> tuple[Ints, list[str]] | None:
@@ -229,7 +239,7 @@ def _moments(problem: Problem, influence: Floats, columns: Sequence[str]) -> Sum
         return np.vstack([each.centred(rows) for each in found.values()])
 
     evidence = measure_dependence(block, len(names), influence, sample)
-    upper = np.triu_indices(len(names))
+    upper = ~np.tri(len(names), k=-1, dtype=bool)
     return {
         "names": [list(name) for name in names],
         "means": [mean for each in found.values() for mean in each.means.tolist()],
