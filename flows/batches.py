@@ -1,5 +1,6 @@
 """Jobs packed into Prefect tasks. A task costs up to 0.1 s, so each should work far longer."""
 
+import gc
 from collections.abc import Sequence
 
 from prefect import task
@@ -50,4 +51,5 @@ def solve_batch(batch: Batch) -> Outcome:
         except Exception as error:  # one job never costs the others
             unfinished = set(job.keys) - outcome.results.keys() - outcome.troubles.keys()
             outcome.troubles |= dict.fromkeys(unfinished, Trouble.of(error))
+        gc.collect(1)  # a formula leaves cycles behind, which hold on to its study's rows
     return outcome
