@@ -1,4 +1,4 @@
-"""Jobs packed into Prefect tasks. A task costs up to 0.1 s, so each should work far longer."""
+"""Jobs packed into Prefect tasks. A task costs up to 0.1 s, so most should work far longer."""
 
 import gc
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from prefect.cache_policies import NO_CACHE
 from flows.jobs import Job, Outcome, Trouble
 from flows.processes import use_one_blas_thread
 
-SHORTEST_SECONDS = 1.0
+SHORTEST_SECONDS = 0.25  # of the last few, which is how long a worker may be left idle
 LONGEST_SECONDS = 20.0  # bounds the work that a crash can lose
 
 
@@ -35,7 +35,7 @@ def make_batches(jobs: Sequence[Job], workers: int) -> list[Batch]:
     for job in sorted(jobs, key=lambda job: -max(job.seconds, SHORTEST_SECONDS)):
         filling.append(job)
         seconds += job.seconds
-        if seconds >= min(max(left / (6 * workers), SHORTEST_SECONDS), LONGEST_SECONDS):
+        if seconds >= min(max(left / (4 * workers), SHORTEST_SECONDS), LONGEST_SECONDS):
             batches.append(Batch(filling))
             filling, seconds, left = [], 0.0, left - seconds
     return [*batches, Batch(filling)] if filling else batches

@@ -22,7 +22,7 @@ from tzlocal import get_localzone_name
 from flows.announce import slug_of
 from flows.audit_flow import run_audit
 from flows.errors import SpecError, describe
-from flows.processes import follow_parent
+from flows.processes import follow_parent, prepare_environment
 from flows.server import prefect_api
 from flows.spec import load_spec
 from flows.terminal import say, show_summary
@@ -39,6 +39,7 @@ def scheduled_audit(
 ) -> None:
     """One run of a schedule. The spec and the data are read afresh."""
     follow_parent()
+    prepare_environment()
     cancel_overdue_runs(deployment.id)
     try:
         show_summary(run_audit(spec_path, out, workers, dask, force))

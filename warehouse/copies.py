@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 _BUFFER_BYTES = 1 << 17
+_ALIGNMENT = 64  # or the last digits of a sum could depend on which studies were read before
 
 
 class Copy(NamedTuple):
@@ -39,6 +40,7 @@ def write_copy(arrays: dict[str, pa.Array], folder: Path) -> Copy | None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with pa.OSFile(str(file), "ab") as end:
+            end.write(bytes(-end.tell() % _ALIGNMENT))
             start = end.tell()
             with (
                 pa.BufferedOutputStream(end, _BUFFER_BYTES) as stream,

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flows import catalog, dispatch, retries, workers
-from flows.batches import LONGEST_SECONDS, make_batches
+from flows.batches import LONGEST_SECONDS, SHORTEST_SECONDS, make_batches
 from flows.pools import PoolJob
 from tests.flows.helpers import SITES_SPEC, last_counts, read, run, trial, write_spec
 from warehouse.errors import TransientReadError
@@ -25,7 +25,7 @@ def test_batches_hold_each_job_once_and_are_neither_tiny_nor_huge(costs, count):
     assert sorted(int(key) for batch in batches for key in batch.keys) == list(range(len(costs)))
     for batch in batches[:-1]:
         seconds = [each.seconds for each in batch.jobs]
-        assert sum(seconds) >= 1
+        assert sum(seconds) >= SHORTEST_SECONDS
         assert sum(seconds[:-1]) < LONGEST_SECONDS
 
 

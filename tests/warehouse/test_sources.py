@@ -217,3 +217,13 @@ def test_too_large_a_study_is_refused_with_its_size(tmp_path, database):
     endless = Source("study", database, query="FROM range(1000000) AS t(x)")
     with pytest.raises(TooLargeError):
         load_study(endless, ["x"], max_bytes=500_000)
+
+
+def test_a_table_with_long_texts_is_read_past_the_limit_of_a_plain_scan(tmp_path):
+    with duckdb.connect(tmp_path / "a.duckdb") as connection:
+        connection.execute(
+            "CREATE TABLE t AS SELECT range AS id, repeat(md5(id::VARCHAR), 1000) AS document "
+            "FROM range(2500)"
+        )
+    study = load(tmp_path / "a.duckdb", ["id", "size"], derive={"size": "length(upper(document))"})
+    assert values(study.frame()) == {"id": list(range(2500)), "size": [32_000] * 2500}

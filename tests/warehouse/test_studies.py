@@ -127,3 +127,22 @@ def test_a_worker_refuses_a_file_that_changed_since_planning(file):
     parquet(file, site=[1], y=[1], g=["m"])
     with pytest.raises(SourceError, match="changed while the audit ran"):
         shared.frame()
+
+
+def test_a_study_without_room_for_its_copy_is_read_from_its_source(file, tmp_path, monkeypatch):
+    study, folder = load(file), tmp_path / "rows"
+    first = study.share(folder)
+    [copies] = folder.iterdir()
+    size = copies.stat().st_size
+
+    def fill_the_disk(stream, schema):
+        stream.write(bytes(1 << 20))
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("pyarrow.ipc.new_stream", fill_the_disk)
+        second = study.share(folder)
+    assert second.copy is None
+    assert copies.stat().st_size < size + 64
+    for shared in (first, second, study.share(folder)):
+        pd.testing.assert_frame_equal(shared.frame(), study.frame())

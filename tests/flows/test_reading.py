@@ -1,0 +1,145 @@
+"""Small files are parsed once, and work that is spread over processes gives the same results."""
+
+import os
+import shutil
+
+import pandas as pd
+import pytest
+from prefect import flow
+
+from flows import catalog, reading
+from flows.workers import LocalWorkers
+from reports import site
+from tests.flows.helpers import (
+    SITES_SPEC,
+    last_counts,
+    on_shared_server,
+    read,
+    results_of,
+    run,
+    svengine,
+    trial,
+    write_spec,
+)
+
+
+@pytest.fixture
+def parsed(monkeypatch):
+    """The names of the studies that this process has scanned."""
+    names, load_study = [], catalog.load_study
+    monkeypatch.setattr(catalog, "load_study", lambda *a: names.append(a[0].name) or load_study(*a))
+    return names
+
+
+def test_an_unchanged_file_is_not_parsed_again_unless_forced(tmp_path, parsed):
+    spec = SITES_SPEC.replace("treat + age", "treat + sex + C(site)")
+    write_spec(tmp_path, spec, trial=trial())
+    run(tmp_path)
+    first = results_of(tmp_path)
+    run(tmp_path)
+    assert (parsed, last_counts(tmp_path)) == (["trial"], (0, 4, 0))
+    assert results_of(tmp_path) == first
+    assert len(read(tmp_path, "SELECT DISTINCT * EXCLUDE run_id FROM store.run_studies")) == 4
+    run(tmp_path, "--force")
+    assert parsed == ["trial", "trial"]
+
+
+def test_a_file_that_was_not_parsed_can_still_be_solved(tmp_path, parsed):
+    write_spec(tmp_path, SITES_SPEC, trial=trial())
+    run(tmp_path)
+    write_spec(tmp_path, SITES_SPEC + "threshold = 0.1")
+    run(tmp_path)
+    assert (parsed, last_counts(tmp_path)) == (["trial"], (4, 0, 0))
+    from_the_source = results_of(tmp_path)
+    run(tmp_path, "--force")
+    assert results_of(tmp_path) == from_the_source
+
+
+def test_the_same_bytes_under_other_settings_are_parsed_again(tmp_path):
+    spec = SITES_SPEC.replace("trial.parquet", "trial.csv")
+    trial().assign(age=lambda rows: rows.age.mask(rows.index < 5, -99)).to_csv(
+        tmp_path / "trial.csv"
+    )
+    write_spec(tmp_path, spec)
+    run(tmp_path)
+    write_spec(tmp_path, spec.replace("split_by", 'missing = ["-99"]\nsplit_by'))
+    run(tmp_path)
+    assert read(tmp_path, "FROM rankings WHERE parent IS NULL").rows_dropped[0] == 5
+
+
+def test_a_filter_that_reads_another_file_is_run_every_time(tmp_path):
+    sites = tmp_path / "sites.parquet"
+    where = f"where = \"site IN (FROM '{sites}')\"\nsplit_by"
+    write_spec(tmp_path, SITES_SPEC.replace("split_by", where), trial=trial())
+    for chosen in ([1, 2], [1, 2, 3]):
+        pd.DataFrame({"site": chosen}).to_parquet(sites)
+        run(tmp_path)
+        assert len(read(tmp_path, "FROM rankings")) == 1 + len(chosen)
+
+
+def test_a_file_that_changes_while_it_is_read_is_not_remembered(tmp_path, monkeypatch):
+    write_spec(tmp_path, SITES_SPEC, trial=trial(), other=trial(seed=1))
+    file, load_study = tmp_path / "trial.parquet", catalog.load_study
+    original = file.read_bytes()
+
+    def replace_and_load(*arguments):
+        shutil.copy(tmp_path / "other.parquet", file)
+        return load_study(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(catalog, "load_study", replace_and_load)
+        run(tmp_path)
+    file.write_bytes(original)
+    run(tmp_path)
+    assert last_counts(tmp_path) == (4, 0, 0)
+
+
+def test_a_damaged_record_costs_only_the_parsing(tmp_path):
+    write_spec(tmp_path, SITES_SPEC, trial=trial())
+    run(tmp_path)
+    [record] = (tmp_path / "svengine-out").glob(".work/scans-*.json")
+    record.write_bytes(record.read_bytes()[:50])
+    run(tmp_path)
+    assert last_counts(tmp_path) == (0, 4, 0)
+
+
+def test_workers_read_and_draw_what_one_process_would(tmp_path, monkeypatch, parsed):
+    studies = "".join(f'[[studies]]\nname = "{name}"\npath = "{name}.parquet"\n' for name in "abc")
+    write_spec(tmp_path, SITES_SPEC + studies, trial=trial(), a=trial(seed=1), c=trial(seed=2))
+    (tmp_path / "b.parquet").write_text("damaged")
+    os.utime(tmp_path / "b.parquet", (0, 0))  # or it may be half written, and is waited for
+    monkeypatch.setattr(reading, "WORTH_PROCESSES_BYTES", 0)
+    monkeypatch.setattr(site, "_BATCH", 2)
+    run(tmp_path, "--workers", 2, expect=1)
+    assert parsed == []
+    out, spread = tmp_path / "svengine-out", results_of(tmp_path)
+    pages = {file.name: file.read_bytes() for file in out.glob("report/pages/*")}
+    shutil.rmtree(out / "report")
+    svengine("report", "--out", out)
+    assert {file.name: file.read_bytes() for file in out.glob("report/pages/*")} == pages
+    assert len(pages) == 8
+    run(tmp_path, "--workers", 1, "--force", expect=1)
+    assert results_of(tmp_path) == spread
+
+
+class FatalToWorkers:
+    """Reaches a worker as the order to exit."""
+
+    def __reduce__(self):
+        return os._exit, (9,)
+
+    def __call__(self, item):
+        return 2 * item
+
+
+def test_a_spread_step_outlives_its_workers():
+    @flow
+    def spread():
+        workers = LocalWorkers(2)
+        try:
+            return workers.spread(FatalToWorkers(), [1, 2, 3])
+        finally:
+            workers.close()
+
+    with on_shared_server():
+        assert spread() == [2, 4, 6]
