@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from svengine.arrays import Floats, Ints, sums_by
+from svengine.arrays import Floats, Ints, blocks, sums_by
 from svengine.errors import ArgumentError
 from svengine.problem import Problem
 from svengine.results import Audit
@@ -139,35 +139,39 @@ def _bins(sample: Sample, columns: Sequence[str], influence: Floats, n: float) -
         return None
     if count == 0:
         return None
-    scores = sample.base * influence
-    squares = scores**2 if sample.counts is None else scores**2 / sample.counts
     shares = sums_by(codes, sample.base, count + 1)
     share_effect, pull_effect = _design_effects(sample, codes, shares, influence, "low" in bins)
-    pulls, noise = sums_by(codes, scores, count + 1), sums_by(codes, squares, count + 1)
+    scores = sample.base * influence
+    pulls = sums_by(codes, scores, count + 1)
+    scores **= 2
+    noise = sums_by(codes, scores if sample.counts is None else scores / sample.counts, count + 1)
     sums = np.array([shares, pulls, noise * pull_effect]).round(_DECIMALS).tolist()
     return bins | dict(zip(("share", "pull", "noise"), sums, strict=True)) | {"n": n / share_effect}
 
 
 def _ranges(values: Floats, present: int, sample: Sample) -> tuple[Ints, Floats, Floats]:
     """Each row's range, with one more for missing values, and the ranges' ends."""
-    order = values.argsort()
-    ordered = values[order[:present]]
-    if not present:
-        return np.zeros_like(order), ordered, ordered
-    changes = ordered[1:] != ordered[:-1]
-    if np.count_nonzero(changes) + 1 <= min(_MAX_VALUES, 2 * sample.n / 3):
-        cuts = np.flatnonzero(changes) + 1
+    low, high = _range_ends(values, present, sample)
+    tops = np.append(low, np.inf)[1:, None]
+    codes = np.empty(len(values), np.intp)
+    for rows in blocks(len(values), 4):  # NaN is below none of them
+        codes[rows] = len(tops) - (values[rows] < tops).view(np.int8).sum(axis=0, dtype=np.int8)
+    return codes, low, high
+
+
+def _range_ends(values: Floats, present: int, sample: Sample) -> tuple[Floats, Floats]:
+    ordered, base = np.sort(values)[:present], sample.base
+    if np.count_nonzero(ordered[1:] != ordered[:-1]) + 1 <= min(_MAX_VALUES, 2 * sample.n / 3):
+        cuts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
     else:
-        cuts = _range_cuts(ordered, sample.base[order[:present]], sample.n)
-    edges = np.array([*sorted({0, *cuts.tolist(), present}), len(values)])
-    codes = np.empty_like(order)
-    codes[order] = np.arange(len(edges) - 1, dtype=np.int8).repeat(edges[1:] - edges[:-1])
-    return codes, ordered[edges[:-2]], ordered[edges[1:-1] - 1]
+        weights = base if (base == base[0]).all() else base[values.argsort()]
+        cuts = _range_cuts(ordered, weights[:present].cumsum(), sample.n)
+    edges = np.array(sorted({0, *cuts.tolist(), present}))
+    return ordered[edges[:-1]], ordered[edges[1:] - 1]
 
 
-def _range_cuts(ordered: Floats, weights: Floats, n: int) -> Ints:
+def _range_cuts(ordered: Floats, reached: Floats, n: int) -> Ints:
     """Tied values go by the middle of their weight, so a common one gets a range of its own."""
-    reached = weights.cumsum(out=weights)
     marks = reached[-1] * _range_shares(n)
     held = ordered[reached.searchsorted(marks)]
     left, right = ordered.searchsorted(held), ordered.searchsorted(held, "right")
