@@ -152,9 +152,11 @@ def _rows(connection: Connection, sql: str, params: Sequence[object] = ()) -> li
 
 @cache
 def _row_type(columns: tuple[str, ...]) -> Any:
-    row_type: Any = namedtuple("Row", columns)  # type: ignore[misc]
-    row_type.__reduce__ = lambda row: (_row, (columns, tuple(row)))  # pickle knows no "Row"
-    return row_type
+    def reduce(row: Row) -> tuple[Any, ...]:
+        """For pickle, which cannot find this type by its name."""
+        return _row, (columns, tuple(row))
+
+    return type("Row", (namedtuple("Row", columns),), {"__slots__": (), "__reduce__": reduce})
 
 
 def _row(columns: tuple[str, ...], values: tuple[Any, ...]) -> Row:
