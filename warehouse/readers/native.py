@@ -148,7 +148,7 @@ def scan_duckdb(connection: Connection, source: Source, files: Files) -> Scan:
             raise SourceError(f"{source.path}: `query` must be one SELECT statement.")
         return _repeatable(connection, f"query({literal(source.query)})")
     table, is_view = _choose_table(connection, source)
-    return _repeatable(connection, table) if is_view else Scan(table)
+    return _repeatable(connection, table) if is_view else Scan(table, is_table=True)
 
 
 def _choose_table(connection: Connection, source: Source) -> tuple[str, bool]:
@@ -173,4 +173,4 @@ def _choose_table(connection: Connection, source: Source) -> tuple[str, bool]:
 def _repeatable(connection: Connection, rows: str) -> Scan:
     """Joins and groups come in no fixed order, and parallel sums vary in their last digits."""
     connection.execute("SET threads = 1")
-    return Scan(f"(FROM {rows} ORDER BY ALL)", computed=True)
+    return Scan(f"(FROM {rows} ORDER BY ALL)", is_stored=False)
