@@ -243,7 +243,7 @@ def _default_budgets(witness: Floats | None, base: Floats) -> Floats:
 
 
 def _spread_over_rows(sample: Sample, cells: Cells, shares: Floats) -> Floats:
-    weights = (shares / cells.shares).take(cells.codes)
+    weights = (shares / cells.shares)[cells.codes]
     weights *= sample.base
     return weights
 

@@ -58,7 +58,8 @@ def ascending(values: Floats) -> Ints:
     # Each position replaces the last bits of its value, and is sorted along with it.
     last_bits = (1 << len(values).bit_length()) - 1
     keys = values.view(np.int64) & ~last_bits
-    keys |= np.arange(len(values))
+    for block in blocks(len(values), 1):
+        keys[block] |= np.arange(*block.indices(len(values)))
     keys.view(np.float64).sort()
     keys &= last_bits
     return keys

@@ -34,9 +34,10 @@ def carrying_rows(problem: Problem, witness: Floats) -> tuple[int, bool]:
         return 0, False
     parts /= total
     if sample.counts is None:
+        parts *= -1  # so that the largest come first
         parts.sort()
-        largest_first = parts[np.searchsorted(parts, 0.0) :][::-1]
-        rows = int(np.searchsorted(np.cumsum(largest_first), 0.5)) + 1
+        helping = parts[: np.searchsorted(parts, 0.0)]
+        rows = int(np.count_nonzero(np.cumsum(helping, out=helping) > -0.5)) + 1
     else:
         order = np.argsort(-parts / sample.counts)[: np.count_nonzero(parts > 0)]
         reached, counted = (np.append(0, np.cumsum(each[order])) for each in (parts, sample.counts))

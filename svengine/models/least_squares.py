@@ -29,7 +29,8 @@ class LeastSquares:
 
     def information(self, values: Floats, solved: Solved) -> Floats:
         """The square of the part of the term that the other columns do not explain."""
-        return (self.contrast @ values[:-1]) ** 2
+        unexplained = self.contrast @ values[:-1]
+        return np.square(unexplained, out=unexplained)
 
 
 class LeastSquaresModel(GramModel):

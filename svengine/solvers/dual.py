@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from svengine.arrays import Floats, blocks
+from svengine.arrays import Floats, blocks, summed
 from svengine.models.base import Model
 from svengine.models.equations import Equations
 from svengine.solvers.sketch import Finalists
@@ -36,9 +36,11 @@ class Dual:
     def point_of(self, optimum: Floats) -> Floats:
         """From an optimum's weights."""
         point = self._point(self.model, optimum, slope=1.0)
-        influence = self.log_ratio(point)
-        scores = optimum * influence
-        slope = scores @ log_ratio_of(optimum, self.model.base) / (scores @ influence)
+
+        def moments(weights: Floats, base: Floats, influence: Floats) -> Floats:
+            return np.array([log_ratio_of(weights, base), influence]) @ (weights * influence)
+
+        slope = np.divide(*summed(moments, optimum, self.model.base, self.log_ratio(point)))
         point[: self.width] *= slope
         point[-1] *= slope
         return point

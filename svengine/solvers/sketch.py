@@ -46,24 +46,30 @@ class Finalists(NamedTuple):
 
 def sketch(model: Model, size: int) -> Sketch:
     """Keep every row that stands out, and a systematic sample of the rest, weighted up."""
-    base, influence = model.base, model.at_base.influence
-    if len(base) <= FEW_ROWS:
+    if len(model.base) <= FEW_ROWS:
         return Sketch(model, model, None)
-    remoteness = model.remoteness
-    typical = float(base @ remoteness)
-    variance = summed(lambda weights, values: weights @ values**2, base, influence) + 1e-300
-    chance = np.empty(len(base))
-    for block in blocks(len(base), 4):
-        score = 1 + remoteness[block] / typical + influence[block] ** 2 / variance
-        remote = base[block] * remoteness[block] > max(0.005, 5 * typical / len(base))  # leverage
-        chance[block] = np.where(remote, 1.0, np.minimum(base[block] * score * (size / 3), 1.0))
-    order = ascending(influence)
-    chance[order[:10]] = chance[order[-10:]] = 1.0
-    passed = chance.take(order)
-    np.cumsum(passed, out=passed)
-    rows = np.unique(order[np.searchsorted(passed, np.arange(0.5, passed[-1]))])
-    weights = base[rows] / chance[rows]
+    rows, chances = _draw(model, size)
+    weights = model.base[rows] / chances
     small = model.on_rows(rows, weights / weights.sum())
     if small is None or np.isnan(small.evaluate(small.base[None]).estimate[0]):
         return Sketch(model, model, None)
     return Sketch(model, small, rows)
+
+
+def _draw(model: Model, size: int) -> tuple[Ints, Floats]:
+    """About `size` rows, evenly spread in order of influence, and the chance that each had."""
+    base, influence, remoteness = model.base, model.at_base.influence, model.remoteness
+    typical = float(base @ remoteness)
+    variance = summed(lambda weights, values: weights @ values**2, base, influence) + 1e-300
+    order, chance = ascending(influence), np.empty(len(base), np.float32)
+    for block in blocks(len(base), 4):
+        score = 1 + remoteness[block] / typical + influence[block] ** 2 / variance  # mean 3
+        remote = base[block] * remoteness[block] > max(0.005, 5 * typical / len(base))  # leverage
+        chance[block] = np.where(remote, 1.0, np.minimum(base[block] * score * (size / 3), 1.0))
+    chance[order[:10]] = chance[order[-10:]] = 1.0
+    drawn, passed = [], np.full(1, 0.5)
+    for block in blocks(len(base), 4):
+        passed = np.cumsum(np.append(passed[-1], chance[order[block]]))
+        drawn.append(order[block][np.diff(np.floor(passed)) > 0])
+    rows = np.sort(np.concatenate(drawn))
+    return rows, chance[rows].astype(float)

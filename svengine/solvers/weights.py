@@ -16,7 +16,8 @@ def kl_divergence(weights: Floats, base: Floats) -> float:
 
 
 def weights_at(log_ratio: Floats, base: Floats) -> Floats:
-    weights = np.exp(log_ratio)
+    """Overwrites `log_ratio`."""
+    weights = np.exp(log_ratio, out=log_ratio)
     weights *= base
     weights /= weights.sum()
     return weights
