@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from svengine.arrays import Floats
+from svengine.solvers.descent import ROUGH, descend, same_goal
 from svengine.solvers.dual import Dual
 from svengine.solvers.interpolation import through
+from svengine.solvers.landscape import Rows
 from svengine.solvers.newton import Aim, Newton, Solution
 from svengine.solvers.sketch import Finalists
-from svengine.solvers.weights import kl_divergence
+from svengine.solvers.weights import kl_divergence, weights_at
 
 _REMEMBERED = 4
 _HALVINGS = 3
@@ -34,10 +36,13 @@ def march_both_ways(
         flip.append((dual.point_of(witness), kl))
     values, held = [], []
     for side, searches in found.items():
-        branches = [(point, kl) for kl, each in searches.items() for point in dual.points(each)]
-        branches += [(point, kl) for point, kl in flip if not side * point[-1] < 0]  # by its price
         march = _March(Newton(dual), side, np.sqrt(budgets))
-        held.append(march.from_base() and all(march.from_branch(*each) for each in branches))
+        held.append(
+            march.from_base()
+            and all(march.from_finalists(each, kl) for kl, each in searches.items())
+            # A point's price has the sign of its side.
+            and all(march.from_branch(point, kl) for point, kl in flip if not side * point[-1] < 0)
+        )
         values.append(march.values)
     return np.array(values), held
 
@@ -65,6 +70,12 @@ class _March:
             self.best.append(found)
         return True
 
+    def from_finalists(self, finalists: Finalists, kl: float) -> bool:
+        return all(
+            self.from_branch(point, kl) or self._after_descent(finalists.only(index), kl)
+            for index, point in enumerate(self.newton.dual.points(finalists))
+        )
+
     def from_branch(self, point: Floats, kl: float) -> bool:
         """From a rough optimum at `kl`, towards smaller and towards larger budgets."""
         nearest = int(np.argmin(np.abs(self.radii - np.sqrt(kl))))
@@ -76,6 +87,14 @@ class _March:
             self._follow({0.0: 0 * point, self.radii[nearest]: found.point}, onward, lead)
             for onward in (range(nearest - 1, -1, -1), range(nearest + 1, len(self.radii)))
         )
+
+    def _after_descent(self, finalist: Finalists, kl: float) -> bool:
+        """A sketch's optimum may be too far from the whole's for Newton's method to start there."""
+        dual, goal = self.newton.dual, same_goal(1, self.side, None, kl)
+        end = descend(Rows(dual.model), finalist.on_all_rows(), np.zeros(1, np.intp), goal, ROUGH)
+        if np.isinf(end.value[0]):
+            return False
+        return self.from_branch(dual.point_of(weights_at(end.log_ratio[0], dual.model.base)), kl)
 
     def _follow(self, path: Path, onward: range, lead: float) -> bool:
         """Keep to a branch until it ends, joins the best one, or is behind it and losing."""

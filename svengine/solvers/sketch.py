@@ -30,6 +30,9 @@ class Finalists(NamedTuple):
     log_ratios: Floats  # on the sketch's rows
     slopes: Floats  # of those on the influence
 
+    def only(self, index: int) -> "Finalists":
+        return Finalists(self.sketch, self.log_ratios[[index]], self.slopes[[index]])
+
     def on_all_rows(self) -> Floats:
         """As log ratios: the slopes × the influence that the sketch's fits give each row."""
         whole, part, rows = self.sketch.whole, self.sketch.model, self.sketch.rows
