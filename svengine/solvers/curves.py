@@ -31,9 +31,7 @@ def trace_rows(model: Model, budgets: Floats, witness: Floats | None) -> Floats:
     if isinstance(model, LinearModel):
         return trace_linear(model.base, model.values, budgets)
     rows, tracks = Rows(model), [Track(0, side, budgets, []) for side in SIDES]
-    # The fewer the rows, the more often the best branch changes, and the less a search costs.
-    searches = int(np.clip(2_500 // len(model.base), 1, 4))
-    searched = budgets[knot_positions(len(budgets))[::-1]][:searches]
+    searched = budgets[_searched(model, len(budgets))]
     found = {side: {kl: explore(model, side, budget=kl) for kl in searched} for side in SIDES}
     marched, unsettled = np.full((2, len(budgets)), np.inf), tracks
     # On few rows, a batch of descents is as quick as one Newton solve after another.
@@ -72,6 +70,17 @@ def trace_cells(
     if screen is not cells:
         solve_again(cells, tracks)
     return [_curves(model, [track.values for track in pair]) for pair in pairs]
+
+
+def _searched(model: Model, budgets: int) -> list[int]:
+    """The positions of the budgets that get a global search, the largest first.
+
+    The fewer the rows, the more often the best branch changes, and the less a search costs. Among
+    many, it is the remote ones that take turns.
+    """
+    knots = knot_positions(budgets)[::-1]
+    count = int(np.clip(2_500 // len(model.base), 1, KNOTS))
+    return knots[::2] if len(model.base) > FEW_ROWS and model.has_anchors else knots[:count]
 
 
 def _find_branches(cells: ExpandedCells, tracks: list[Track], knot: int) -> None:
