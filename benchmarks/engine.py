@@ -57,6 +57,7 @@ def shapes(rows: int) -> Iterator[Row]:
     yield from least_squares(f"{rows:,} heavy-tailed rows", generate(rows, tails=4))
     yield from least_squares(f"{rows:,} rows, slope 1 (s = 0.7)", generate(rows, slope=1))
     yield from least_squares(f"{rows:,} rows, slope 3 (s = 0.3)", generate(rows, slope=3))
+    yield from least_squares("1,000 rows, slope 3 (s = 0.3)", generate(1_000, slope=3))
     wide = generate(rows // 5, 200)
     yield from least_squares(f"{len(wide):,} rows × 200", wide, allowed=(None,))
     directions = list(wide.columns[:10])
@@ -69,6 +70,14 @@ def real_data() -> Iterator[Row]:
     yield from least_squares("Boston, 506 rows", real("MASS/Boston"), boston, "rm")
     wages = "np.log(wage) ~ education + experience + ethnicity + smsa + region + parttime"
     yield from least_squares("CPS 1988, 28,155 rows", real("AER/CPS1988"), wages, "education")
+    flights = real("nycflights13/flights").dropna().sample(100_000, random_state=0)
+    delays = (
+        "arr_delay ~ distance + month + day + dep_time + sched_dep_time + dep_delay + arr_time"
+        " + sched_arr_time + air_time + minute"
+    )
+    yield from least_squares("New York flights, 100,000 rows", flights, delays, "month")
+    prices = "price ~ carat + depth + table + x + y + z"
+    yield from least_squares("diamonds, 53,940 rows", real("ggplot2/diamonds"), prices, "carat")
 
 
 def estimands(rows: int) -> Iterator[Row]:
@@ -80,6 +89,7 @@ def estimands(rows: int) -> Iterator[Row]:
         arm=number % 2,
         dose=number % 2 + table.x2,
         site=pd.Categorical(number % 1_000),
+        person=number // 5,
         low=-2.0,
     )
     plain, unit = sv.OLS(on_all(table), "x0"), one_fit(table, on_all(table))
@@ -103,6 +113,7 @@ def estimands(rows: int) -> Iterator[Row]:
         "ATE": (sv.ATE("y", "arm", covariates), {"threshold": -0.1}),
         "Custom": (sv.Custom(["y"], function=lambda w, d: w @ d.y, gradient=lambda w, d: d.y), {}),
         "OLS, 1,000 absorbed levels": (sv.OLS(f"{plain.formula} | site", "x0"), {}),
+        "OLS, an absorbed level for each 5 rows": (sv.OLS(f"{plain.formula} | person", "x0"), {}),
         "OLS, weights and 1,000 clusters": (plain, {"weights": "positive", "cluster": "site"}),
         "OLS along 1,000 levels": (plain, {"directions": ["site"]}),
         "OLS along a joint direction": (plain, {"directions": [["x1", "x2"]]}),

@@ -12,6 +12,7 @@ import time
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import DEVNULL
 from tempfile import TemporaryDirectory
 
 import duckdb
@@ -23,9 +24,11 @@ import svengine as sv
 from flows.folder import DEFAULT_OUT
 from flows.server import own_server
 from reports.site import build_report
+from warehouse.database import FILE_NAME
 
 Figure = tuple[str, float, float | None]  # label, measured ratio, most allowed
 
+COMMAND = Path(sys.executable).parent / "svengine"
 COVARIATES = [f"x{number}" for number in range(10)]
 FORMULA = f"y ~ {' + '.join(COVARIATES)}"
 ONE_TERM = f'kind = "ols"\nformula = "{FORMULA}"\nterms = ["x0"]\n'
@@ -65,9 +68,21 @@ MEMORY_CASES = {
         "parquet",
         5.5,
     ),
-    "DuckDB": (ONE_TERM + NO_CURVES, "", "duckdb", 11),
+    "parquet, 5% of rows incomplete": (
+        ONE_TERM.replace("y ~", "gappy ~") + NO_CURVES,
+        "",
+        "parquet",
+        11,
+    ),
+    "DuckDB query": (
+        ONE_TERM + NO_CURVES,
+        "query = \"SELECT COLUMNS('^[xy]') FROM study\"",
+        "duckdb",
+        11,
+    ),
+    "DuckDB table": (ONE_TERM + NO_CURVES, "", "duckdb", 11),
     "CSV": (ONE_TERM + NO_CURVES, "", "csv", 11),
-    "CSV, 3 of its 12 columns": (THREE_COLUMNS + NO_CURVES, "", "csv", 3),
+    "CSV, 3 of its 13 columns": (THREE_COLUMNS + NO_CURVES, "", "csv", 3),
 }
 # With the command's settings, without which Prefect would take longer to start than it does there.
 EMPTY_FLOW = """
@@ -120,7 +135,18 @@ class Bench:
         return Run(*map(float, done.stdout.split()))
 
     def run(self, spec: Path) -> Run:
-        return self.launch(Path(sys.executable).parent / "svengine", "run", spec, "--workers", "2")
+        return self.launch(COMMAND, "run", spec, "--workers", "2")
+
+    def run_on_schedule(self, spec: Path) -> None:
+        """Until the first run has its report. It starts a server of its own, which can schedule."""
+        command = [COMMAND, "schedule", spec, "--workers", "2", "--cron", "* * * * * */5"]
+        environment = os.environ | {"PREFECT_RUNNER_POLL_FREQUENCY": "1"}
+        with subprocess.Popen(command, env=environment, stdout=DEVNULL, stderr=DEVNULL) as process:
+            index = spec.parent / DEFAULT_OUT / "report" / "index.html"
+            deadline = time.monotonic() + 180
+            while process.poll() is None and not index.exists() and time.monotonic() < deadline:
+                time.sleep(0.2)
+            process.terminate()
 
     def once(self, tables: list[pd.DataFrame], estimand: str, *how: str) -> Run:
         spec = self.audit(tables, estimand, *how)
@@ -200,6 +226,17 @@ def many_studies(bench: Bench, count: int, bounded: bool) -> Iterator[Figure]:
     yield f"one file split {count:,} ways, and its whole / as many files", split / first, None
 
 
+def scheduled(bench: Bench, count: int) -> Iterator[Figure]:
+    """Each run is timed by its own record in the warehouse, from its start to its storing."""
+    tables, seconds = [generate(STUDY_ROWS, seed) for seed in range(count)], []
+    for run in (bench.run_on_schedule, bench.run):
+        run(spec := bench.audit(tables, ONE_TERM))
+        with duckdb.connect(spec.parent / DEFAULT_OUT / FILE_NAME, read_only=True) as warehouse:
+            first = "SELECT epoch(finished_at - started_at) FROM runs ORDER BY run_id"
+            seconds.append(warehouse.sql(first).fetchall()[0][0])
+    yield f"{count:,} studies: scheduled run / `svengine run`", seconds[0] / seconds[1], None
+
+
 def many_rows(bench: Bench, rows: int) -> Iterator[Figure]:
     estimand = ONE_TERM + NO_CURVES
     table = generate(rows // 10)
@@ -214,6 +251,7 @@ def memory(bench: Bench, rows: int) -> Iterator[Figure]:
     """Above a run on 100 rows, and in units of 8 bytes for each value that the audit uses."""
     idle = bench.once([generate(100)], ONE_TERM + NO_CURVES).peak_bytes
     table = generate(rows).assign(site=np.arange(rows) % 20)
+    table["gappy"] = table.y.where(table.site > 0)
     for name, (estimand, study_keys, format, values_a_row) in MEMORY_CASES.items():
         peak = bench.once([table], estimand, study_keys, format).peak_bytes
         ratio = (peak - idle) / (8 * rows * values_a_row)
@@ -237,6 +275,7 @@ def measure(quick: bool) -> list[Figure]:
         bench = Bench(Path(scratch), f"{address}/api")
         return [
             *many_studies(bench, 100 if quick else 1_000, bounded=not quick),
+            *scheduled(bench, 50 if quick else 300),
             *many_rows(bench, 1_000_000 if quick else 10_000_000),
             *memory(bench, 1_000_000 if quick else 10_000_000),
             *features(bench, 10_000 if quick else 100_000),
