@@ -27,6 +27,7 @@ from svengine.solvers.search import check_witness, reach
 from svengine.solvers.weights import effective_size, kl_divergence
 
 _CURVE_POINTS = 20
+_LEAST_BUDGET = 1e-15  # a KL below this is lost in rounding, and counts as 0
 _FLIP_POINT = 15  # of those; a curve goes a little past its flip
 _LARGEST_SHIFT = 2.0  # drawn where there is no flip
 
@@ -71,7 +72,7 @@ class Analysis:
     def overall_curve(self, budgets: Floats | None = None) -> Columns:
         witness, base = self._overall_witness, self.sample.base
         budgets = _default_budgets(witness, base) if budgets is None else budgets
-        positive = np.unique(budgets[budgets > 0])
+        positive = np.unique(budgets[budgets > _LEAST_BUDGET])
         if not positive.size or not self.problem.influence.any():
             return self._curve(budgets, None)
         return self._curve(budgets, trace_rows(self.problem.model, positive, witness))
@@ -84,9 +85,11 @@ class Analysis:
             for index, each in enumerate(self.directions)
         ]
         traced: dict[int, Floats] = {}
-        if all(grid.any() for grid in grids):
+        if all((grid > _LEAST_BUDGET).any() for grid in grids):
             for batch, cells in self._landscapes(self.problem.model):
-                positive = [np.unique(grids[index][grids[index] > 0]) for index in batch]
+                positive = [
+                    np.unique(grids[index][grids[index] > _LEAST_BUDGET]) for index in batch
+                ]
                 witnesses = [self._shifted.get(index) for index in batch]
                 traced.update(zip(batch, trace_cells(cells, positive, witnesses), strict=True))
         return [self._curve(grid, traced.get(index)) for index, grid in enumerate(grids)]
@@ -228,7 +231,7 @@ class Analysis:
         """`traced` is on the distinct positive budgets; None means that nothing moves."""
         bounds = np.full((2, len(budgets)), self.problem.estimate)
         if traced is not None:
-            positive = budgets > 0
+            positive = budgets > _LEAST_BUDGET
             bounds[:, positive] = traced[:, np.unique(budgets[positive], return_inverse=True)[1]]
         return {"kl": budgets.tolist(), "lower": bounds[0].tolist(), "upper": bounds[1].tolist()}
 

@@ -126,6 +126,10 @@ def build_design(text: str, sample: Sample, absent_levels: bool = False) -> Desi
             absent_baselines += [] if keep[0] else [name]
             keep[: 1 + flag] = True  # a baseline that moved would change what the other levels mean
             levels[name] = coded.categories[keep | absent_levels | formula.sets_coding]
+    if {"1", INTERCEPT} <= {str(term) for term in formula.predictors}:
+        raise ArgumentError(
+            f"In {text!r}, the column {INTERCEPT!r} has the constant's name. Rename it."
+        )
     _refuse_oversized(formula, levels, sample.size)
     data = {name: _coded(column, levels.get(name)) for name, column in columns.items()}
     outcome, outcome_spec = _materialise(formula.outcome, formula, data, sample.size)

@@ -83,9 +83,10 @@ class IV(Regression):
 
 def _instruments_first(first: Design, design: Design, base: Floats) -> tuple[Table, int]:
     """Whitened instruments, what the regressors add, and a spare row; and the instruments' rank."""
-    columns = dict(zip(first.names + design.names, first.columns + design.columns, strict=True))
-    both = replace(first, columns=list(columns.values()))
-    basis, values = whiten(both.stacked(spare_rows=1), base, list(columns))
+    own = [at for at, name in enumerate(design.names) if name not in first.names]
+    both = replace(first, columns=first.columns + [design.columns[at] for at in own])
+    names = [*first.names, *(design.names[at] for at in own)]
+    basis, values = whiten(both.stacked(spare_rows=1), base, names)
     return Table(values, base), int(basis.rotation[: len(first.names)].any(axis=1).sum())
 
 

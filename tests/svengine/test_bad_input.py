@@ -169,3 +169,18 @@ def test_budgets_must_be_numbers(kl):
 def test_bytes_that_are_not_text_are_named():
     with pytest.raises(sv.DataError, match="'raw' holds bytes"):
         sv.s_value(DF.assign(raw=b"\xff"), SLOPE, "raw")
+
+
+@pytest.mark.parametrize("along", [None, "e"])
+def test_a_budget_lost_in_rounding_moves_nothing(along):
+    curve = sv.shift_curve(DF, SLOPE, along, kl=[1e-30, 1e-18, 1e-14, 0.01])
+    alone = sv.shift_curve(DF, SLOPE, along, kl=[0, 0, 0, 0.01])
+    assert curve.to_numpy() == approx(alone.to_numpy(), abs=1e-4)
+
+
+def test_a_column_named_like_the_constant_is_refused_unless_it_stands_for_it():
+    df = DF.assign(Intercept=1.0)
+    with pytest.raises(sv.ArgumentError, match="constant's name"):
+        sv.s_value(df, sv.OLS("y ~ x + Intercept", "x"))
+    own = sv.s_value(df, sv.OLS("y ~ 0 + Intercept + x", "x"))
+    assert own.kl == approx(sv.s_value(DF, SLOPE).kl)
