@@ -9,7 +9,7 @@ Row = tuple[str, float, float | None]  # label, measured ratio, the most allowed
 def ratio(ours: Callable[[], object], unit: Callable[[], object], seconds: float = 1.0) -> float:
     """Our best processor time over the unit's, taking turns so that both meet the same load."""
     best, spent, rounds = [float("inf")] * 2, 0.0, 0
-    while rounds < 2 or (spent < seconds and rounds < 30):
+    while rounds < 3 or (spent < seconds and rounds < 30):
         for index, call in enumerate((ours, unit)):
             start = process_time()
             call()

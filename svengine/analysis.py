@@ -116,15 +116,13 @@ class Analysis:
         floor = max(self.target * (1 - self.target), 0.0) if model.is_share else 0.0
         plain = [each.cells for each in self.directions if each.held_out is None]
         shared = iter(scores(None, floor).over(plain))
-        return [
-            weigh_cells(
-                next(shared)
-                if d.held_out is None
-                else scores(d.held_out, floor).over([d.cells])[0],
-                d.cells,
-                self.gap,
-            )
+        sums = [
+            next(shared) if d.held_out is None else scores(d.held_out, floor).over([d.cells])[0]
             for d in self.directions
+        ]
+        return [
+            weigh_cells(each, d.cells, self.gap)
+            for each, d in zip(sums, self.directions, strict=True)
         ]
 
     @cached_property

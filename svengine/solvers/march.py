@@ -17,8 +17,8 @@ from svengine.solvers.newton import Aim, Newton, Solution
 from svengine.solvers.sketch import Finalists
 from svengine.solvers.weights import kl_divergence, weights_at
 
-_REMEMBERED = 4
-_HALVINGS = 3
+_REMEMBERED = 4  # solutions, from which the next is guessed
+_HALVINGS = 3  # of a step that fails
 _SAME_POINT = 0.02  # of its length
 
 Path = dict[float, Floats]  # √budget -> point

@@ -91,7 +91,9 @@ def explore(
     finalists, finer = search.finalists(), min(len(model.base) // 10, _FINEST_ROWS)
     if len(finalists.slopes) > 1 and search.kl > _MILD_KL and finer > _THOROUGH_ROWS:
         # A large shift leaves few of a sketch's rows, whose noise gives it optima of its own.
-        return _Screening(sketch(model, finer), side, target, budget, earlier=finalists).finalists()
+        sifted = _Screening(sketch(model, finer), side, target, budget, earlier=finalists)
+        if np.isfinite(sifted.found.value).any():
+            return sifted.finalists()
     return finalists
 
 
