@@ -24,8 +24,8 @@ class KnownScans:
     def __init__(self, file: Path, force: bool = False) -> None:
         self._file = file
         self._records: dict[str, str] = {}
-        with suppress(OSError, ValueError):  # the files are then parsed, which is all it costs
-            self._records = {} if force else json.loads(file.read_bytes())
+        with suppress(OSError):  # the files are then parsed, which is all it costs
+            self._records = {} if force else _unsealed(file.read_bytes())
 
     def __bool__(self) -> bool:
         return bool(self._records)
@@ -43,7 +43,7 @@ class KnownScans:
             with suppress(TypeError):  # levels that are dates have no form in JSON
                 records[key] = self._records.get(key) or json.dumps(_record(study))
         with suppress(OSError), whole_or_absent(self._file) as file:
-            file.write_text(json.dumps(records))
+            file.write_bytes(_sealed(json.dumps(records).encode()))
 
 
 def key_of(request: Request) -> str | None:
@@ -62,6 +62,16 @@ def _reader() -> bytes:
     modules = sorted(Path(warehouse.__file__).parent.rglob("*.py"))
     code = [file.read_bytes() for file in [*modules, Path(flows.catalog.__file__), Path(__file__)]]
     return sha256(repr([code, *map(version, _LIBRARIES)]).encode()).digest()
+
+
+def _sealed(records: bytes) -> bytes:
+    """JSON with a checksum, since damage that still parses would be trusted in every later run."""
+    return b'["%s",\n%s]' % (sha256(records).hexdigest().encode(), records)
+
+
+def _unsealed(text: bytes) -> dict[str, str]:
+    records = text.partition(b"\n")[2][:-1]
+    return json.loads(records) if text == _sealed(records) else {}
 
 
 def _record(study: Scanned) -> dict[str, Any]:

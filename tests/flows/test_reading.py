@@ -94,13 +94,20 @@ def test_a_file_that_changes_while_it_is_read_is_not_remembered(tmp_path, monkey
     assert last_counts(tmp_path) == (4, 0, 0)
 
 
-def test_a_damaged_record_costs_only_the_parsing(tmp_path):
+@pytest.mark.parametrize(
+    "damage",
+    [lambda text: text[:50], lambda text: text.replace(b"rows", b"rowz"), lambda text: b"[1]"],
+    ids=["cut short", "one letter", "other JSON"],
+)
+def test_a_damaged_record_costs_only_the_parsing(tmp_path, parsed, damage):
     write_spec(tmp_path, SITES_SPEC, trial=trial())
     run(tmp_path)
     [record] = (tmp_path / "svengine-out").glob(".work/scans-*.json")
-    record.write_bytes(record.read_bytes()[:50])
+    record.write_bytes(damage(record.read_bytes()))
     run(tmp_path)
     assert last_counts(tmp_path) == (0, 4, 0)
+    run(tmp_path)
+    assert parsed == ["trial", "trial"]
 
 
 def test_workers_read_and_draw_what_one_process_would(tmp_path, monkeypatch, parsed):
