@@ -20,7 +20,7 @@ class DaskWorkers(Workers):
         try:
             from prefect_dask import DaskTaskRunner
         except ImportError as error:
-            raise RunError("--dask needs the extra: install 'svengine[dask]'.") from error
+            raise RunError("--dask needs the extra: from the clone, install '.[dask]'.") from error
         self.address = address
         self._stack = ExitStack()
         runner = DaskTaskRunner(address=address, client_kwargs={"timeout": 15})

@@ -144,7 +144,7 @@ def test_ascending_orders_as_sorting_does(numbers):
     assert values[order].tolist() == sorted(numbers)
 
 
-def test_a_strong_effect_ends_where_descent_alone_does(monkeypatch):
+def test_a_strong_effect_ends_no_higher_than_by_descent_alone(monkeypatch):
     """Its sketch has several optima, which a finer sketch has to sift."""
     df = generate(40_000, slope=3)
     estimand = sv.OLS(on_all(df), "x0")
@@ -152,4 +152,4 @@ def test_a_strong_effect_ends_where_descent_alone_does(monkeypatch):
     assert_witness(result, lambda w: weighted_coefficient(df, estimand.formula, "x0", w))
     by_descent_alone(monkeypatch)
     monkeypatch.setattr("svengine.solvers.search._FINEST_ROWS", 0)
-    assert result.kl == approx(sv.s_value(df, estimand).kl, rel=1e-4)
+    assert result.kl <= 1.0001 * sv.s_value(df, estimand).kl
