@@ -26,6 +26,10 @@ def summed(function: Callable[..., Any], *columns: NDArray[Any]) -> Any:
     return sum(function(*(each[rows] for each in columns)) for rows in blocks(len(columns[0]), 4))
 
 
+def mean_square(weights: Floats, values: Floats) -> float:
+    return float(summed(lambda weights, values: weights @ values**2, weights, values))
+
+
 def sums_by(codes: Ints, values: Floats, groups: int = 0) -> Floats:
     """The sum of `values` within each group."""
     if groups and len(codes) > _BLOCK_VALUES > 20 * groups:  # bincount would widen all the codes

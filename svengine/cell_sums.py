@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from svengine.arrays import Floats, blocks, summed, sums_by_pair, sums_of_rows_by
+from svengine.arrays import Floats, blocks, mean_square, summed, sums_by_pair, sums_of_rows_by
 from svengine.cells import Cells
 from svengine.partition import MIN_CELL_ROWS
 from svengine.sample import Sample
@@ -41,7 +41,7 @@ class Scores:
         self._weights, self._influence, self._information = weights, influence, information
         self._each = weights if counts is None else weights / counts  # one observation's weight
         self.least_variance = least_variance
-        variance = summed(lambda w, values: w @ values**2, weights, influence) or 1.0
+        variance = mean_square(weights, influence) or 1.0
         self.kurtosis = summed(
             lambda w, values: w @ (values**2 / variance) ** 2, weights, influence
         )

@@ -1,6 +1,7 @@
 """How numbers and results are shown, in a terminal, a notebook or a report."""
 
 import math
+from abc import ABC, abstractmethod
 from html import escape
 from typing import Any
 
@@ -118,12 +119,12 @@ def _format_named(name: object, value: object) -> str:
     return format_number(value, 4)
 
 
-class Displayed:
+class Displayed(ABC):
     """Gives a result a readable `repr` and an HTML form, both drawn from its `_summary`."""
 
+    @abstractmethod
     def _summary(self) -> tuple[str, dict[str, object], pd.DataFrame | None]:
         """A title, named facts, and a table or None."""
-        raise NotImplementedError
 
     def _formatted(self) -> tuple[str, dict[str, str], pd.DataFrame | None]:
         title, facts, table = self._summary()

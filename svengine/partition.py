@@ -57,7 +57,7 @@ def bins_or_levels(column: pd.Series, count: int, weights: Floats | None) -> Par
     ends = _bin_ends(ordered, before, count)
     starts = np.append(0, ends[:-1])
     low, high = ordered[starts], ordered[ends - 1]
-    codes = _bin_codes(values, low)
+    codes = bin_codes(values, low)
     if column.dtype.kind in "mM":
         shown = column.sort_values().iloc[np.append(starts, ends - 1)].astype(str).tolist()
         low = high = np.full(len(ends), np.nan)
@@ -78,7 +78,7 @@ def _bin_ends(ordered: Floats, before: Floats, count: int) -> Ints:
     return np.unique(np.append(cuts[cuts > 0], len(ordered)))
 
 
-def _bin_codes(values: Floats, lows: Floats) -> Ints:
+def bin_codes(values: Floats, lows: Floats) -> Ints:
     """−1 where missing. Comparing with every edge is several times quicker than bisecting."""
     codes = np.empty(len(values), dtype=np.min_scalar_type(-len(lows) - 2))
     for block in blocks(len(values), len(lows) // 8):

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from svengine.arrays import Floats, Ints, blocks, sums_by
+from svengine.arrays import Floats, Ints, sums_by
 from svengine.errors import ArgumentError
+from svengine.partition import bin_codes
 from svengine.problem import Problem
 from svengine.results import Audit
 from svengine.sample import Sample, as_numbers, is_quantity
@@ -152,10 +153,8 @@ def _bins(sample: Sample, columns: Sequence[str], influence: Floats, n: float) -
 def _ranges(values: Floats, present: int, sample: Sample) -> tuple[Ints, Floats, Floats]:
     """Each row's range, with one more for missing values, and the ranges' ends."""
     low, high = _range_ends(values, present, sample)
-    tops = np.append(low, np.inf)[1:, None]
-    codes = np.empty(len(values), np.intp)
-    for rows in blocks(len(values), 4):  # NaN is below none of them
-        codes[rows] = len(tops) - (values[rows] < tops).view(np.int8).sum(axis=0, dtype=np.int8)
+    codes = bin_codes(values, low).astype(np.intp)
+    codes[codes < 0] = len(low)
     return codes, low, high
 
 
@@ -164,7 +163,7 @@ def _range_ends(values: Floats, present: int, sample: Sample) -> tuple[Floats, F
     if np.count_nonzero(ordered[1:] != ordered[:-1]) + 1 <= min(_MAX_VALUES, 2 * sample.n / 3):
         cuts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
     else:
-        weights = base if (base == base[0]).all() else base[values.argsort()]
+        weights = base if sample.is_even else base[values.argsort()]
         cuts = _range_cuts(ordered, weights[:present].cumsum(), sample.n)
     edges = np.array(sorted({0, *cuts.tolist(), present}))
     return ordered[edges[:-1]], ordered[edges[1:] - 1]

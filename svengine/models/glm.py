@@ -78,11 +78,8 @@ class GlmModel(Model):
 class _ScoreEquations(Equations):
     def __init__(self, model: GlmModel) -> None:
         self.likelihood = whole = model.likelihood
-        self.design, self.start, self.at_start = (
-            model.features,
-            model.start,
-            whole.predictor(model.start),
-        )
+        self.design, self.start = model.features, model.start
+        self.at_start = whole.predictor(model.start)
         scores = whole.family.derivatives(whole.outcome, self.at_start)[0]
         self.spread = float(np.sqrt(model.base @ scores**2)) / whole.curvature  # β's unit
         length = float(np.linalg.norm(model.contrast))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svengine.arrays import Floats, Ints, blocks, summed, sums_by
+from svengine.arrays import Floats, Ints, blocks, mean_square, sums_by
 from svengine.models.base import Evaluation, Model
 from svengine.models.equations import Equations
 from svengine.models.gram import GramModel, Solved, solve_with_contrast, unless_collapsed
@@ -74,7 +74,7 @@ def fill_residual(values: Floats, outcome: Floats, base: Floats) -> tuple[Floats
         correction += design[:, block] @ (base[block] * residual[block])
     for block in blocks(*design.shape[::-1]):
         residual[block] -= correction @ design[:, block]
-    scale = float(np.sqrt(summed(lambda weights, each: weights @ each**2, base, residual)))
+    scale = float(np.sqrt(mean_square(base, residual)))
     if scale <= 1e-14 * np.linalg.norm(coefficients):
         residual[:], scale = 0.0, 0.0
     residual /= scale or 1.0

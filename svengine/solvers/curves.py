@@ -18,7 +18,7 @@ from svengine.solvers.dual import dual_of
 from svengine.solvers.landscape import ExpandedCells, Landscape, Rows
 from svengine.solvers.linear_curves import SIDES, trace_linear, trace_quantile
 from svengine.solvers.march import march_both_ways
-from svengine.solvers.search import explore
+from svengine.solvers.search import explore, opening_sketch
 from svengine.solvers.sketch import FEW_ROWS
 from svengine.solvers.tracks import KNOTS, Track, as_start, follow, knot_positions, solve_again
 from svengine.solvers.weights import kl_divergence, leaders, log_ratio_of
@@ -31,8 +31,8 @@ def trace_rows(model: Model, budgets: Floats, witness: Floats | None) -> Floats:
     if isinstance(model, LinearModel):
         return trace_linear(model.base, model.values, budgets)
     rows, tracks = Rows(model), [Track(0, side, budgets, []) for side in SIDES]
-    searched = budgets[_searched(model, len(budgets))]
-    found = {side: {kl: explore(model, side, budget=kl) for kl in searched} for side in SIDES}
+    opening, searched = opening_sketch(model), budgets[_searched(model, len(budgets))]
+    found = {side: {kl: explore(opening, side, budget=kl) for kl in searched} for side in SIDES}
     marched, unsettled = np.full((2, len(budgets)), np.inf), tracks
     # On few rows, a batch of descents is as quick as one Newton solve after another.
     if len(model.base) > FEW_ROWS and (dual := dual_of(model)):

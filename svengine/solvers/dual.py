@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from svengine.arrays import Floats, blocks, summed
+from svengine.arrays import Floats, blocks, mean_square, summed
 from svengine.models.base import Model
 from svengine.models.equations import Equations
 from svengine.solvers.sketch import Finalists
@@ -30,7 +30,7 @@ class Dual:
     def first_point(self, side: float, budget: float) -> Floats:
         """The optimum within a small budget, to first order."""
         base, influence = self.model.base, self.model.at_base.influence
-        slope = -side * np.sqrt(2 * budget / np.einsum("n,n,n->", base, influence, influence))
+        slope = -side * np.sqrt(2 * budget / mean_square(base, influence))
         return self._point(self.model, base, slope)
 
     def point_of(self, optimum: Floats) -> Floats:

@@ -62,10 +62,8 @@ class ExpandedCells(Landscape):
 
     def __init__(self, model: Model, directions: Sequence[Grouping]) -> None:
         self.model, self.directions = model, directions
-        self.codes, shares = (
-            [each.codes for each in directions],
-            [each.shares for each in directions],
-        )
+        self.codes = [each.codes for each in directions]
+        shares = [each.shares for each in directions]
         self.base = np.zeros((len(directions), max(map(len, shares))))
         for padded, each in zip(self.base, shares, strict=True):
             padded[: len(each)] = each

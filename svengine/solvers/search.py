@@ -39,7 +39,7 @@ def reach(model: Model, target: float) -> Floats | None:
     if model.scale == 0:
         return None
     side = float(np.sign(model.at_base.estimate - target))
-    finalists = explore(model, side, target=side * target)
+    finalists = explore(opening_sketch(model), side, target=side * target)
     rivals: list[Floats] = []
     if dual := dual_of(model):
         rivals, settled = _by_newton(dual, finalists, Aim(side, side * target))
@@ -77,11 +77,15 @@ def check_witness(model: Model, refitted: Evaluation, target: float) -> Floats:
     return influence[0]
 
 
+def opening_sketch(model: Model) -> Sketch:
+    return sketch(model, _SKETCH_ROWS)
+
+
 def explore(
-    model: Model, side: float, target: float | None = None, budget: float | None = None
+    opening: Sketch, side: float, target: float | None = None, budget: float | None = None
 ) -> Finalists:
     """The most promising starts for one goal, found on a sketch of the rows if they are many."""
-    search = _Screening(sketch(model, _SKETCH_ROWS), side, target, budget)
+    model, search = opening.whole, _Screening(opening, side, target, budget)
     # A handful of rows has few optima to find, and a fit that iterates affords fewer rounds.
     most = min(1 if model.slow else _MAX_ROUNDS // model.passes, len(model.base) // 2)
     while search.rounds < min(search.rounds_needed(), most):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from svengine.arrays import Floats, Ints, ascending, blocks, summed
+from svengine.arrays import Floats, Ints, ascending, blocks, mean_square
 from svengine.models.base import Model
 
 FEW_ROWS = 5_000
@@ -63,7 +63,7 @@ def _draw(model: Model, size: int) -> tuple[Ints, Floats]:
     """About `size` rows, evenly spread in order of influence, and the chance that each had."""
     base, influence, remoteness = model.base, model.at_base.influence, model.remoteness
     typical = float(base @ remoteness)
-    variance = summed(lambda weights, values: weights @ values**2, base, influence) + 1e-300
+    variance = mean_square(base, influence) + 1e-300
     order, chance = ascending(influence), np.empty(len(base), np.float32)
     for block in blocks(len(base), 4):
         score = 1 + remoteness[block] / typical + influence[block] ** 2 / variance  # mean 3
