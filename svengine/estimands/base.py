@@ -139,6 +139,10 @@ class Estimand(ABC):
         """The two groups that it compares, if it does."""
         return None
 
+    def least(self, sample: Sample) -> float:
+        """A value that it cannot fall below, given the signs of these rows' values."""
+        return -math.inf
+
     def error_note(self, sample: Sample) -> str:
         """Any reason of its own why these rows cannot estimate its error."""
         return ""

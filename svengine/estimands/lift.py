@@ -107,6 +107,9 @@ class Lift(Estimand):
     def shown_as(self, sample: Sample) -> ShownAs:
         return "percent"
 
+    def least(self, sample: Sample) -> float:
+        return -1.0 if outcome_values(sample, self.outcome, self.event).min() >= 0 else -np.inf
+
     def draw(self, table: Any, sampling: Sampling) -> Sample:
         frame, excluded = as_frame(table), []
         if self.treated is not None:

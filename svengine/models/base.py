@@ -152,6 +152,7 @@ class Model(ABC):
     tolerance: float | None = None  # the Newton decrement at which a refit stops, if it iterates
     is_linear: bool = False  # in the weights, so that first-order results are exact
     order_statistic: OrderStatistic | None = None  # if that is what the estimate is
+    values: Floats | None = None  # if the estimate is their mean or one of their quantiles
     slow: bool = False  # each evaluation calls the user's code, so searches try fewer starts
     propensity: Floats | None = None  # each row's chance of treatment, if it is held fixed
     by_hand: "Callable[[], Model] | None" = None  # a reader's way to refit it, if that differs
@@ -211,6 +212,11 @@ class Model(ABC):
     @property
     def information(self) -> Floats | None:
         """How much each row tells about the estimate, with a base mean of 1. None if all alike."""
+        return None
+
+    @property
+    def residuals(self) -> Floats | None:
+        """A regression's, in the units of its linear predictor; a GLM's are Pearson's."""
         return None
 
     @property
@@ -274,7 +280,13 @@ class Model(ABC):
 
     def interval(self, half_width: float) -> tuple[float, float]:
         """The confidence interval that has this half-width to first order."""
-        return self.at_base.estimate - half_width, self.at_base.estimate + half_width
+        return self.interval_around(self.at_base.estimate, self.base, half_width)
+
+    def interval_around(
+        self, estimate: float, weights: Floats, half_width: float
+    ) -> tuple[float, float]:
+        """The same for the estimate under other weights."""
+        return estimate - half_width, estimate + half_width
 
 
 class LinearModel(Model):
@@ -291,6 +303,7 @@ class LinearModel(Model):
     """
 
     is_linear = True
+    values: Floats
 
     def __init__(self, values: Floats, base: Floats, note: str = "") -> None:
         self.values, self.base, self.note = values, base, note

@@ -9,6 +9,8 @@ from svengine.models.base import Evaluation, Grouping, LinearModel, Model, Order
 class QuantileModel(Model):
     """The least value with a share `q` of the weight at or below it, among `n` observations."""
 
+    values: Floats
+
     def __init__(self, values: Floats, q: float, base: Floats, n: int) -> None:
         self.values, self.q, self.base = values, q, base
         self.order = np.argsort(values)
@@ -49,8 +51,10 @@ class QuantileModel(Model):
             return above, above.at_base.estimate
         return above, 1 - self.q + rising * 1e-10
 
-    def interval(self, half_width: float) -> tuple[float, float]:
+    def interval_around(
+        self, estimate: float, weights: Floats, half_width: float
+    ) -> tuple[float, float]:
         """Woodruff's interval: that of the share below, mapped through the quantile function."""
         reach = half_width / self.slope
-        low, high = self.quantiles(self.base, np.array([self.q - reach, self.q + reach]))
+        low, high = self.quantiles(weights, np.array([self.q - reach, self.q + reach]))
         return float(low), float(high)

@@ -92,6 +92,10 @@ class AbsorbedModel(Model):
         return self.frozen.information
 
     @property
+    def residuals(self) -> Floats | None:
+        return self.frozen.residuals
+
+    @property
     def features(self) -> Floats:
         return self.frozen.features
 

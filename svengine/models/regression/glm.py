@@ -129,6 +129,10 @@ class GlmModel(Model):
         return self._against(self._one_step.table.base_gram[:, :-1, :-1])[0] @ self.features
 
     @property
+    def residuals(self) -> Floats:
+        return self._one_step.features[-1]
+
+    @property
     def features(self) -> Floats:
         return self.likelihood.table.values
 

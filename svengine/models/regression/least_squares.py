@@ -39,6 +39,10 @@ class LeastSquaresModel(GramModel):
     rule: LeastSquares
 
     @property
+    def residuals(self) -> Floats:
+        return self.rule.scale * self.table.values[-1]
+
+    @property
     def score_equations(self) -> Equations:
         return _NormalEquations(self.table.values, self.rule)
 

@@ -115,6 +115,10 @@ class RecentredModel(Model):
         return self._main.information
 
     @property
+    def residuals(self) -> Floats | None:
+        return self._main.residuals
+
+    @property
     def features(self) -> Floats:
         return self._main.features
 
