@@ -48,6 +48,17 @@ def test_an_unreadable_partition_is_refused_with_its_path(path, monkeypatch):
         load(path)
 
 
+def test_a_streaming_sink_has_only_the_files_in_its_log(folder, path):
+    (log := folder / "_spark_metadata").mkdir()
+    batches = {"9.compact": "site=a/0", "10": "site=b/part-1", ".11.tmp": "site=a/part-2"}
+    for batch, file in batches.items():
+        parquet(folder / f"{file}.parquet", y=[len(batch)])
+        (log / batch).write_text(f'v1\n{{"path":"s3a://old/{file}.parquet","action":"add"}}')
+    (folder / "site=b" / "0.parquet").rename(folder / "site=b" / "part-left.parquet")
+    assert values(load(path).frame()) == {"y": [9, 2], "site": ["a", "b"]}
+    assert values(load(folder / "site=b").frame()) == {"y": [2]}
+
+
 def test_a_link_to_a_partition_does_not_double_its_rows(folder, path):
     (folder / "site=latest").symlink_to(folder / "site=b")
     with pytest.raises(SourceError, match="would count twice"):

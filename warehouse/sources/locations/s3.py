@@ -75,6 +75,10 @@ class S3Path:
         found = self.storage.filesystem.get_file_info(fs.FileSelector(self.key))
         return [S3Path(each.path, self.storage, each) for each in found]
 
+    def read_bytes(self) -> bytes:
+        with self.storage.filesystem.open_input_stream(self.key) as stream:
+            return stream.read()
+
     def resolve(self) -> "S3Path":
         return self  # there are no links
 

@@ -1,6 +1,7 @@
 """Searching a folder or pattern. Nothing that may hold rows is passed over in silence."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import takewhile
@@ -31,6 +32,8 @@ _PACKED = re.compile(r"\.(csv|tsv|parquet)\.(\d[\d-]*(\.gz)?|gz|gzip|zip|xz|lz4|
 _HIDDEN = (".", "_", "~$")  # Spark's _SUCCESS and _temporary, Excel's lock files
 # Such a table keeps the files of rows that it has deleted, and only its log tells them apart.
 _TABLE_MARKS = {"Delta": {"_delta_log"}, "Hudi": {".hoodie"}, "Iceberg": {"metadata", "data"}}
+_SPARK_BATCH = re.compile(r"\d+(\.compact)?")
+_SPARK_FILE = re.compile(rb'"path": ?"[^"]*/([^"/]+)"')
 
 
 def search(source: Source, secret: str | None) -> tuple[Place, list[Place]]:
@@ -60,6 +63,7 @@ def search(source: Source, secret: str | None) -> tuple[Place, list[Place]]:
 
     found = set(_walk(root, pattern, above=frozenset()))
     found = {each for each in found if not each.name.endswith(".txt")} or found  # a read-me
+    found = _committed(found)
     if not found:
         raise SourceError(f"{path} holds or matches no data file.")
     return root, sorted(found, key=lambda each: natural_order(str(each)))
@@ -88,6 +92,23 @@ def _walk(place: Place, pattern: Sequence[str], above: frozenset[Place]) -> Iter
         for entry in entries:
             if fnmatchcase(entry.name, first) and not _is_hidden(entry.name, first):
                 yield from _walk(entry, rest, above | {real})
+
+
+def _committed(found: set[Place]) -> set[Place]:
+    """Without the files that a Spark streaming sink wrote in a batch that failed and was redone.
+
+    Its log, above any partitions, lists the others. Each file's name is unique.
+    """
+    by_folder = defaultdict(list)
+    for place in found:
+        above = (each for each in place.parents if "=" not in each.name)
+        by_folder[next(above, place.parents[0])].append(place)
+    for folder, places in by_folder.items():
+        if (log := folder / "_spark_metadata").is_dir():
+            batches = (each for each in log.iterdir() if _SPARK_BATCH.fullmatch(each.name))
+            listed = {name for each in batches for name in _SPARK_FILE.findall(each.read_bytes())}
+            found -= {each for each in places if each.name.encode() not in listed}
+    return found
 
 
 def _may_hold_rows(place: Place, is_file: bool, is_matched: bool) -> bool:
