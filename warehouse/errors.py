@@ -13,3 +13,7 @@ class SourceError(DataError):
 
 class TransientReadError(SourceError):
     """A study cannot be read just now, for instance while another program writes it."""
+
+
+class EmptyError(SourceError):
+    """A study has no rows, or none that meet its `where`."""

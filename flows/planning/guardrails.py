@@ -7,10 +7,14 @@ import svengine as sv
 from flows.planning.jobs import Problem, Subject
 from flows.planning.terms import Outline, compared_columns
 from flows.scanning.catalog import Coding, Slice
-from svengine.data.arms import level_label, named_control
+from svengine.data.arms import control_first, level_label, named_control
 from svengine.display import format_list
 
-_OPENING_LABELS = ("A", "a", "0")  # by custom the control's, among arms that are only lettered
+# These never choose a baseline, but they vouch for one that comes first anyway.
+_CUSTOMARY_CONTROLS = {
+    *("a", "0", "no", "off", "false", "none", "before", "base", "default", "standard"),
+    *("old", "current", "existing", "original", "legacy"),
+}
 
 
 def other_arms(found: Outline, rows: Slice) -> Sequence[str]:
@@ -41,6 +45,12 @@ def missing_arms(
             for study, own in counts.items()
             if (lost := [repr(str(arm)) for arm, n in own.get(column, {}).items() if n == 0])
         ]
+        reasons += [
+            (rows.name, _codes_as_amounts(column))
+            for rows in wholes
+            if (rows.part, column) in rows.study.coded_arms
+            and column in found.terms[rows.name].wanted
+        ]
         before = [each[column] for each in earlier.values() if column in each]
         for study, stand_in, control in _without_control(found, wholes, column, before):
             kept = found.baselines[None if found.spec.pool else study]
@@ -49,35 +59,57 @@ def missing_arms(
             reason = (
                 f"No row has {column!r} = {control!r}, and nothing says that {stand_in!r} is the "
                 "control. If it is, name it so, as `derive` can."
+                if control
+                else f"The baseline of {column!r} is {stand_in!r}, which may not be the control. "
+                f"Name the control with `control`, or in a formula as C({column}, Treatment(...))."
             )
             reasons.append((study, reason))
         for study, reason in reasons:
             yield Problem(Subject(study, None, found.spec.name, None), reason, "skipped", True)
 
 
+def _codes_as_amounts(column: str) -> str:
+    return (
+        f"The formula takes the codes in {column!r} for amounts, and a slope over them can hide a "
+        f"bad arm. Write C({column}, Treatment(0)) with the control's code, or I({column}) to "
+        "keep the slope."
+    )
+
+
 def _without_control(
     found: Outline, wholes: Sequence[Slice], column: str, before: Sequence[str]
 ) -> Iterator[tuple[str, str, str]]:
-    """Each study whose baseline is no control, with that baseline and the usual control.
+    """Each study whose baseline is no control, with that baseline and any usual one that it lacks.
 
-    The usual control is one named so, or else the commonest baseline. A study may have its own,
-    shown by a name, or by a letter or an order if no other study treats that arm.
+    The usual control is one named so, or else the commonest baseline if more than the alphabet
+    speaks for it. A study may have its own, shown by a name, or by custom or its file's order if
+    no other study treats that arm.
     """
-    is_outcome = column == found.estimand.columns[0]
-    if is_outcome or column in found.self_coded or "control" in found.spec.arguments:
+    keys, named = found.spec.arguments, " ".join(found.spec.terms or ())
+    has_formula = hasattr(found.estimand, "formula")
+    holds_arms = has_formula or column in found.estimand.categorical  # not so a label, or an event
+    if not holds_arms or column in found.self_coded or "control" in keys:
         return
     arms = {
         rows.name: [*map(level_label, levels)]
         for rows in wholes
         if len(levels := found.levels[rows.name].get(column, ())) > 1
     }
+    if not has_formula:  # the other kinds put their arms in order themselves
+        last = level_label(keys.get("treated"))
+        arms = {name: control_first(sorted(own, key=last.__eq__)) for name, own in arms.items()}
+    ordered = {rows.name for rows in wholes if column in rows.study.ordered}
+    marked = {n for n, own in arms.items() if n in ordered or own[0].lower() in _CUSTOMARY_CONTROLS}
     uses = Counter([*(named_control(each) or each[0] for each in arms.values()), *before])
     usual = max(uses, key=lambda arm: (bool(named_control([arm])), uses[arm]), default="")
+    names_treated = "treated" in keys or "[" in named
+    if not (names_treated or named_control([usual]) or usual in {arms[n][0] for n in marked}):
+        usual = ""
     treated = {arm for each in arms.values() for arm in each[1:]}
-    for rows in wholes:
-        own = arms.get(rows.name)
-        if not own or usual in own or named_control(own):
-            continue
-        is_marked = own[0] in _OPENING_LABELS or column in rows.study.ordered
-        if not is_marked or own[0] in treated:
-            yield rows.name, own[0], usual
+    for study, own in arms.items():
+        if control := named_control(own):
+            is_sound = own[0] == control or f"[T.{control}]" in named
+        else:
+            is_sound = own[0] == usual or (study in marked and own[0] not in treated)
+        if not is_sound:
+            yield study, own[0], "" if control or usual in own else usual

@@ -209,8 +209,9 @@ def _rare_levels(
 ) -> Iterator[dict[str, Any]]:
     """Of the columns whose levels are compared, those that few rows share over all the studies."""
     rows: dict[str, Counter[Any]] = defaultdict(Counter)
+    names = {each.name for each in slices}  # a part is counted only if its whole is not
     for each in slices:
-        for name, counts in each.level_counts(coding).items() if each.parent is None else ():
+        for name, counts in each.level_counts(coding).items() if each.parent not in names else ():
             rows[name].update(counts)
     terms = {term for each in found.terms.values() for term in (*each.wanted, *each.unlisted)}
     for name in sorted(compared_columns(found.estimand, terms) & rows.keys()):

@@ -14,6 +14,7 @@ from flows.scanning.columns import (
     carried,
     columns_of,
     direction_columns,
+    estimand_columns,
     required_columns,
     unique,
 )
@@ -78,8 +79,7 @@ def _baselines(
 
 def _unknown_columns(found: Outline, studies: Sequence[Scanned]) -> Iterator[str]:
     available = unique(name for study in studies for name in study.available)
-    named = required_columns(found.spec, found.estimand) + carried(found.spec.export_weights)
-    for name in unique([*named, *direction_columns(found.spec.directions)]):
+    for name in estimand_columns(found.spec):
         if name not in available:
             where = repr(studies[0].source.name) if len(studies) == 1 else "any of its studies"
             yield f"there is no column {name!r} in {where}. {did_you_mean(name, available)}"
@@ -92,6 +92,7 @@ class _Planner:
         self.stage, self.found, self.cache = stage, found, cache
         self.spec = spec = found.spec
         self.locate = whole_spec.locate
+        self.split = {table.name for table in whole_spec.studies if table.split_by}
         self.added: list[Slice] = []
         self.required = required_columns(spec, found.estimand) + carried(spec.export_weights)
         self.coding = Coding.of(spec)
@@ -104,10 +105,13 @@ class _Planner:
     def fail(self, study: str, reason: str) -> None:
         """Term by term, if the other studies agree on them and this one would have had them too."""
         lists = {tuple(each.wanted) for each in self.found.terms.values() if not each.problem}
-        is_known = len(lists) == 1 and self.spec.pool and self.locate(study)[1] is None
+        table, part = self.locate(study)
+        is_known = len(lists) == 1 and self.spec.pool and part is None
         terms: Sequence[str | None] = lists.pop() if is_known else [None]
+        parent = table if part is not None and table in self.split else None
+        subject = Subject(study, parent, self.spec.name, None)
         self.stage.problems += [
-            Problem(Subject(study, None, self.spec.name, term), reason, guardrail=self.is_guardrail)
+            Problem(subject._replace(term=term), reason, guardrail=self.is_guardrail)
             for term in terms
         ]
 

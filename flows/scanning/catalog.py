@@ -1,6 +1,7 @@
 """One pass over each study, keeping what planning needs and a handle on the rows."""
 
 import operator
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,12 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from flows.scanning.columns import estimand_columns
 from flows.spec import EstimandSpec, Spec
 from svengine.errors import DataError, SvengineError, did_you_mean
 from warehouse.sources import COUNT, SharedStudy, Source, Study, load_study
 
 Levels = dict[str, list[Any]]  # by column
 LevelCounts = dict[str, dict[Any, float]]  # by column: each level's complete rows, in order
+# The name of a column of arms. Its numbers are codes, where those of `dose` are amounts.
+_ARMS = re.compile(
+    r"((ab|test|experiment|treatment)[_ ]?)?(arm|variant|group|bucket|condition|treat(ment)?|trt)"
+    r"([_ ]?(id|code))?",
+    re.IGNORECASE,
+)
 
 
 class Coding(NamedTuple):
@@ -55,8 +63,12 @@ class Scanned:
     fingerprints: dict[str | None, dict[str, str]]  # by part, then by column
     split_levels: Levels  # of a split column that holds numbers
     empty: set[tuple[str | None, str]]  # each part and column in which every value is missing
+    coded_arms: set[tuple[str | None, str]]  # each one whose arms are numbers other than 0 and 1
     ordered: set[str]  # the columns whose levels the file puts in another order than the alphabet
     levels: dict[Coding, dict[str | None, LevelCounts]]  # of each estimand's categories, by part
+    # These two are set where some files of a split table are bad.
+    lost: dict[str, str] = field(default_factory=dict)  # why, by the name of the whole or a part
+    rest: "Scanned | None" = None  # the other files' parts, for what needs an unusable column
 
     @property
     def available(self) -> Collection[str]:
@@ -139,12 +151,16 @@ class Catalog:
     def of(self, spec: Spec, estimand: EstimandSpec) -> "Catalog":
         """The studies that an estimand runs on."""
         tables = {table.name for table in spec.studies_of(estimand)}
-        return Catalog(
-            self.folder,
-            {name: each for name, each in self.studies.items() if spec.locate(name)[0] in tables},
-            {name: why for name, why in self.unreadable.items() if spec.locate(name)[0] in tables},
-            self.near_rows,
-        )
+        needed = {*estimand_columns(estimand)}
+        studies = {
+            name: each.rest if each.rest and needed & each.rows.about.problems.keys() else each
+            for name, each in self.studies.items()
+            if spec.locate(name)[0] in tables
+        }
+        unreadable = {n: why for n, why in self.unreadable.items() if spec.locate(n)[0] in tables}
+        for each in studies.values():
+            unreadable |= each.lost
+        return Catalog(self.folder, studies, unreadable, self.near_rows)
 
     def slices(self) -> list[Slice]:
         return [each for study in self.studies.values() for each in study.slices()]
@@ -177,6 +193,7 @@ def scan(request: Request, folder: Path | None) -> Scanned:
         fingerprints={p: {name: study.fingerprint([name], p) for name in usable} for p in parts},
         split_levels={numbered: study.levels(numbered)} if numbered else {},
         empty=set(_empty(study, usable)),
+        coded_arms=set(_coded_arms(study, usable)),
         ordered={
             name
             for by_part in levels.values()
@@ -218,6 +235,17 @@ def _empty(study: Study, columns: Collection[str]) -> Iterator[tuple[str, str]]:
         missing = study.arrays[name].is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
         if missing.any():
             yield from ((p, name) for p in study.parts if missing[study.row_numbers(p)].all())
+
+
+def _coded_arms(study: Study, kinds: Mapping[str, str]) -> Iterator[tuple[str | None, str]]:
+    for name in (
+        name for name, kind in kinds.items() if kind == "number" and _ARMS.fullmatch(name)
+    ):
+        values = study.arrays[name].to_numpy(zero_copy_only=False)
+        is_code = (values > 1) | (values < 0)
+        if is_code.any():
+            yield None, name
+            yield from ((p, name) for p in study.parts if is_code[study.row_numbers(p)].any())
 
 
 def _unusable(study: Study, columns: Collection[str]) -> Iterator[tuple[str, str]]:

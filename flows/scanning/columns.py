@@ -31,6 +31,12 @@ def required_columns(spec: EstimandSpec, estimand: Estimand) -> list[str]:
     return unique([*estimand.columns, spec.weights, spec.cluster, spec.strata])
 
 
+def estimand_columns(spec: EstimandSpec) -> list[str]:
+    """Every column that its units use."""
+    named = required_columns(spec, spec.build()) + carried(spec.export_weights)
+    return unique([*named, *direction_columns(spec.directions)])
+
+
 def candidate_columns(transfer: TransferSpec, spec: EstimandSpec, estimand: Estimand) -> list[str]:
     """The variables that a moment transfer may match."""
     if named := named_variables(transfer):
@@ -62,8 +68,7 @@ def study_columns(spec: Spec) -> dict[str, list[str]]:
     """For each study that is used, the columns to read."""
     wanted: dict[str, list[str]] = {}
     for settings in spec.estimands:
-        columns = required_columns(settings, settings.build())
-        columns += direction_columns(settings.directions) + carried(settings.export_weights)
+        columns = estimand_columns(settings)
         for study in spec.studies_of(settings):
             wanted.setdefault(study.name, []).extend(columns)
     for transfer in spec.transfers:

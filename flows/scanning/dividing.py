@@ -5,13 +5,13 @@ from urllib.parse import unquote
 
 from flows.errors import describe
 from flows.spec import StudySpec
-from warehouse.errors import SourceError, TransientReadError
+from warehouse.errors import EmptyError, SourceError, TransientReadError
 from warehouse.sources import Source, Url, each_file, load_study
 from warehouse.sources.levels import folded
 from warehouse.sources.readers.scan import mentions
 
 Division = tuple[list[Source], dict[str, str]]  # and by study, why it cannot be read
-_NO_VALUE = ("", "NULL", "__HIVE_DEFAULT_PARTITION__")  # as writers name the partition of nulls
+NO_VALUE = ("", "NULL", "__HIVE_DEFAULT_PARTITION__")  # as writers name the partition of nulls
 
 
 def divide(table: StudySpec) -> Division:
@@ -37,7 +37,7 @@ def _folder_for_each_value(source: Source, files: list[Source]) -> Division | No
         if parts[:depth] != PurePath(source.path).parts or len(parts) < depth + 2:
             return None
         key, _, value = parts[depth].partition("=")
-        if key != column or value in _NO_VALUE:
+        if key != column or value in NO_VALUE:
             return None
         path = type(source.path)(f"{str(source.path).rstrip('/')}/{parts[depth]}")
         name = f"{source.name}/{unquote(value)}"
@@ -60,10 +60,12 @@ def _file_for_each_value(source: Source, files: list[Source]) -> Division | None
     bad: dict[str, str] = {}
     for file in files:
         try:
-            values = _values_in(file)
+            values = load_study(file, []).parts
         except TransientReadError:
             raise
         except SourceError as error:
+            if isinstance(error, EmptyError) and file.where:  # it may hold any number of values
+                return None
             bad[file.name] = describe(error)
             continue
         if len(values) != 1 or folded(values[0]) in studies:
@@ -75,14 +77,3 @@ def _file_for_each_value(source: Source, files: list[Source]) -> Division | None
     if bad and not {each.name for each in studies.values()} <= {file.name for file in files}:
         bad = {source.name: " ".join(bad.values())}  # a file's name does not tell its study
     return list(studies.values()), bad
-
-
-def _values_in(file: Source) -> list[str]:
-    """Of the column that divides the table. There are none if `where` leaves no row."""
-    try:
-        return load_study(file, []).parts
-    except SourceError:
-        if not file.where:
-            raise
-    load_study(file.model_copy(update={"where": None}), [])  # raises if the file is to blame
-    return []

@@ -9,10 +9,11 @@ from typing import Any
 import pyarrow as pa
 
 from flows.errors import describe
-from flows.scanning.catalog import Catalog, Coding, Request, Scanned, scan
+from flows.scanning.catalog import Catalog, Coding, Request, Scanned
 from flows.scanning.columns import studies_needing_each_row, study_columns
 from flows.scanning.dividing import divide
 from flows.scanning.known_scans import KnownScans, key_of
+from flows.scanning.salvage import scan_or_salvage
 from flows.spec import Spec
 from reports.spread import Spread
 
@@ -52,6 +53,7 @@ def read_catalog(
             catalog.unreadable[name] = describe(found[name])
         else:
             catalog.studies[name], keys[name] = found[name]
+            catalog.unreadable |= catalog.studies[name].lost
     if known is not None:
         known.replace({key: catalog.studies[name] for name, key in keys.items() if key})
     return catalog
@@ -75,5 +77,5 @@ def _requests(spec: Spec, catalog: Catalog, unused_too: bool) -> Iterator[Reques
 
 def _scan_with_key(request: Request, folder: Path | None) -> tuple[Scanned, str | None]:
     key = key_of(request)
-    study = scan(request, folder)
+    study = scan_or_salvage(request, folder)
     return study, key if key == key_of(request) else None  # the file may change meanwhile

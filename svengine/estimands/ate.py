@@ -101,6 +101,10 @@ class ATE(Estimand):
         return tuple(dict.fromkeys([self.outcome, self.treatment, *self.covariates, *known]))
 
     @property
+    def categorical(self) -> tuple[str, ...]:
+        return (self.treatment,)
+
+    @property
     def description(self) -> str:
         outcome = self.outcome if self.event is None else f"{self.outcome} = {self.event}"
         among = " among the treated" if self.population == "treated" else ""

@@ -60,6 +60,10 @@ class Ratio(Estimand):
         return (self.numerator, self.denominator, *([self.arm] if self.arm else []))
 
     @property
+    def categorical(self) -> tuple[str, ...]:
+        return (self.arm,) if self.arm else ()
+
+    @property
     def description(self) -> str:
         ratio = f"{self.numerator} per {self.denominator}"
         if self.arm:

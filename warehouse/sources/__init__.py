@@ -5,8 +5,14 @@ rows, `query` applies `rename`, `derive` and `where`, and `studies` holds the co
 """
 
 from warehouse.sources.account import Account
-from warehouse.sources.locations.files import each_file
+from warehouse.sources.locations.files import each_file, file_names
 from warehouse.sources.opening import inspect
 from warehouse.sources.source import Source, SourceKeys, Url
 from warehouse.sources.studies.collapse import COUNT
-from warehouse.sources.studies.study import SharedStudy, Study, gather_levels, load_study
+from warehouse.sources.studies.study import (
+    MISSING_PART,
+    SharedStudy,
+    Study,
+    gather_levels,
+    load_study,
+)

@@ -96,6 +96,7 @@ class Source(SourceKeys):
 
     name: str
     split_by: str | None = None
+    only: list[str] = []  # of the files that `path` means, if not all: by their names below it
     # Gives a Prefect secret by its name, in whichever process reads, so that no secret is sent.
     load_secret: Callable[[str], Any] | None = Field(default=None, repr=False)
 

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from flows.planning.check import check_spec
+from reports.site import build_report
 from tests.flows.helpers import read, write_spec
 from tests.flows.planning.helpers import audit, estimates, experiment
 from warehouse.results.prune import prune
@@ -209,6 +210,51 @@ def test_a_bad_file_fails_alone_only_where_each_value_has_a_file_to_itself(tmp_p
     write_spec(tmp_path, spec, **files, t_3=rows.assign(id=type(ids[0])(3)))
     changes = {row["part"]: row["change"] for row in audit(tmp_path).changes}
     assert (changes[str(ids[0])], changes["3"]) == ("recovered", "new")
+
+
+@pytest.mark.parametrize("odd", ["text_for_numbers", "codes_for_text", "cut"])
+@pytest.mark.parametrize("layout", ["{}.parquet", "id={}/0.parquet"])
+def test_a_bad_file_of_a_split_table_costs_the_whole_and_its_own_part(tmp_path, layout, odd):
+    def write(name, rows):
+        (file := tmp_path / "data" / layout.format(name)).parent.mkdir(parents=True, exist_ok=True)
+        (rows if "=" in layout else rows.assign(id=name)).assign(x=rows.index).to_parquet(file)
+        return file
+
+    other = '[[estimands]]\nname = "x"\nkind = "mean"\ncolumn = "x"\nthreshold = 0\ncurves = false'
+    write_spec(
+        tmp_path, FLEET.format(path="data", division=DIVISIONS["split"], pool="false") + other
+    )
+    for name in "abc":
+        write(name, experiment(rows=30, control=0, popup=1))
+    audit(tmp_path)
+    file = write("c", ODD_FILES.get(odd, ODD))
+    if odd == "cut":
+        file.write_bytes(b"PAR1")
+        os.utime(file, (0, 0))
+    summary = audit(tmp_path)
+    lost = {(row["study"], row["parent"], row["estimand"]) for row in summary.failures}
+    hit = ["effect", "x"] if odd == "cut" else ["effect"]
+    assert lost == {(*study, e) for study in [("tests", None), ("tests/c", "tests")] for e in hit}
+    assert all(layout.format("c") in r["reason"] for r in summary.failures if r["parent"])
+    assert [(r["part"], r["parent"]) for r in summary.ranking if r["estimand"] == "effect"] == [
+        ("a", "tests"),
+        ("b", "tests"),
+    ]
+    assert not {"a", "b"} & {row["part"] for row in summary.changes}
+    assert build_report(tmp_path / "svengine-out").exists()
+
+
+@pytest.mark.parametrize(("damage", "left"), [("a,1,timeout", {"b"}), ("a,1,2,3,4", set())])
+def test_a_part_is_never_audited_without_some_of_its_rows(tmp_path, damage, left):
+    spec = FLEET.format(path="*.csv", division=DIVISIONS["split"], pool="false")
+    write_spec(tmp_path, spec.replace('["os"]', "[]"))
+    rows = experiment(rows=30, control=0, popup=1).drop(columns="os")
+    rows = rows.assign(arm=(rows.arm == "popup") * 1)
+    for day, ids in enumerate([["a", "b"] * 30, ["a", "b"] * 30, "a"]):
+        rows.assign(id=ids)[["id", "arm", "y"]].to_csv(tmp_path / f"{day}.csv", index=False)
+    with (tmp_path / "2.csv").open("a") as file:
+        file.write(f"{damage}\na,0,1\n")
+    assert {row["part"] for row in audit(tmp_path).ranking} == left
 
 
 def test_where_may_leave_out_a_value_that_has_a_file_to_itself(tmp_path):

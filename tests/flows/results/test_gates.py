@@ -81,6 +81,44 @@ def test_an_experiment_without_its_control_trips_the_gate(tmp_path, kind):
     assert tripping(tmp_path, KINDS[kind], fine=FINE, **own, **lacking) == set(lacking)
 
 
+def coded(*means, first=0):
+    rows = experiment(rows=30, **{f"_{at}": mean for at, mean in enumerate(means, first)})
+    return rows.assign(arm=rows.arm.str[1:].astype(int))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_alphabet_alone_makes_no_control(tmp_path, kind):
+    slow = {"named": experiment(rows=30, new=200, old=100), "coded": coded(200, 100, first=1)}
+    fine = {"custom": experiment(rows=30, current=100, new=101), "flag": coded(100, 101)}
+    assert tripping(tmp_path, KINDS[kind], named=slow["named"]) == {"named"}
+    assert tripping(tmp_path, KINDS[kind], **slow, **fine) == set(slow)
+
+
+@pytest.mark.parametrize(
+    ("formula", "tripped"), [("arm", {"slow", "fine"}), ("C(arm)", {"slow"}), ("I(arm)", set())]
+)
+def test_a_slope_over_the_codes_of_arms_passes_only_if_it_is_asked_for(tmp_path, formula, tripped):
+    keys = f'kind = "ols"\nformula = "y ~ {formula}"\npool = false'
+    slow = coded(100, 130, 100)
+    assert tripping(tmp_path, keys, slow=slow, fine=coded(100, 101, 100)) == tripped
+
+
+@pytest.mark.parametrize("control", ["control", "old"])
+def test_a_control_that_is_not_the_baseline_trips_the_gate(tmp_path, control):
+    slow = experiment(rows=30, banner=200, **{control: 100})
+    slow["arm"] = pd.Categorical(slow.arm, ["banner", control])
+    if control == "control":  # a file's own order puts it second
+        slow["arm"] = slow.arm.cat.rename_categories({"banner": "popup"})
+    fine = experiment(rows=30, video=101, **{control: 100})
+    assert tripping(tmp_path, KINDS["ols"], slow=slow, fine=fine) == {"slow"}
+
+
+def test_labels_that_are_no_arms_need_no_control(tmp_path):
+    labels = pd.DataFrame({"y": ["cat", "dog"] * 30, "guess": ["cat", "dog", "dog"] * 20})
+    keys = 'kind = "risk"\noutcome = "y"\nprediction = "guess"\nloss = "zero_one"'
+    assert not tripping(tmp_path, keys, model=labels)
+
+
 def test_a_control_that_has_gone_trips_the_gate_every_night(tmp_path):
     assert not tripping(tmp_path, KINDS["ols"], one=FINE)
     for _ in "ab":

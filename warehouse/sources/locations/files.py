@@ -88,18 +88,28 @@ def each_file(source: Source) -> list[Source]:
 
     What cannot be read is listed too, so that it fails alone and by name.
     """
-    if isinstance(source.path, Url) and not source.path.is_s3:
-        raise SourceError(f"{source.path} has no files. Use each = {{ column = ... }}.")
-    with secret_of(source) as secret:
-        try:
-            root, found = search(source, secret)
-        except OSError as error:
-            raise unreadable(source, error) from error
+    root, found = _listed(source)
     paths = [place if isinstance(place, Path) else Url(place) for place in found]
     return [
         source.model_copy(update={"name": f"{source.name}/{name}", "path": path})
         for name, path in zip(_names_of(root, found), paths, strict=True)
     ]
+
+
+def file_names(source: Source) -> list[str]:
+    """The names by which `Source.only` chooses among its files."""
+    root, found = _listed(source)
+    return ["/".join(each.parts[len(root.parts) :]) for each in found]
+
+
+def _listed(source: Source) -> tuple[Place, list[Place]]:
+    if isinstance(source.path, Url) and not source.path.is_s3:
+        raise SourceError(f"{source.path} has no files. Use each = {{ column = ... }}.")
+    with secret_of(source) as secret:
+        try:
+            return search(source, secret)
+        except OSError as error:
+            raise unreadable(source, error) from error
 
 
 def _names_of(root: Place, found: Sequence[Place]) -> list[str]:

@@ -49,6 +49,8 @@ def search(source: Source, secret: str | None) -> tuple[Place, list[Place]]:
     root = next((each for each in (path, *path.parents) if each.is_dir()), None)
     if root is None:
         raise SourceError(f"{path}: there is no such bucket.")
+    if source.only:
+        return root, [root / name for name in source.only]
     pattern = path.parts[len(root.parts) :]
     if pattern and not re.search(r"[*?\[]", "".join(pattern)):
         beside = sorted(each.name for each in root.iterdir())

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from warehouse.errors import SourceError
+from warehouse.errors import EmptyError
 from warehouse.memory import give_back_memory, require_room, room_for_columns
 from warehouse.sources.account import FILTERED, Account
 from warehouse.sources.levels import respelling_note
@@ -138,7 +138,7 @@ def _collect(
         require_room(source.path, nbytes, room, _REMEDY)
     if size == 0:
         reason = f"no row meets `where`: {source.where}" if source.where else "it has no rows."
-        raise SourceError(f"{source.path}: {reason}")
+        raise EmptyError(f"{source.path}: {reason}")
     return chunks, size
 
 
