@@ -41,11 +41,11 @@ FREE = {
     "auc": ("tail", "floor", "subgroups"),
     "published": ("tail", "site"),
 }
-FREE_WITH_TARGET = ("near", "far", "doubt", "change")
+FREE_WITH_TARGET = ("near", "far", "ridge", "change")
 # Like covariates are some sign of a like population, and no proof: they at most halve the range.
 # Unlike ones never narrow it. It has to reach the whole of the change that they predict, and its
 # centre has to follow an overwhelming one, of which the collections hold too few to learn from.
-BOUNDS = {"near": (0.25, 1.0), "far": (1.0, 10.0), "doubt": (1.0, 16.0), "change": (0.15, 10.0)}
+BOUNDS = {"near": (0.25, 1.0), "far": (1.0, 10.0), "ridge": (1.0, 16.0), "change": (0.15, 10.0)}
 BOUNDS["floor"] = (1e-4, 1.0)  # no population here is large enough to show a smaller one
 PAIRS = 400  # drawn from each collection and kind
 # A family of levels misses in a few collections, and there nearly always. So the coverage that it

@@ -16,7 +16,7 @@ class Constants(NamedTuple):
     two_groups: float = 1.0  # multiplies the last four for a comparison of two groups
     near: float = 1.0  # multiplies them for a target with the source's covariates,
     far: float = 1.0  # and for one with utterly different ones
-    doubt: float = 0.0  # the t² at which half of the change that covariates predict is followed
+    ridge: float = 0.0  # the t² at which half of the change that covariates predict is followed
     change: float = 0.0  # the weight in v of the square of the rest
 
 

@@ -100,7 +100,7 @@ def distribution(profile: Profile, constants: Constants, shift: Shift | None = N
         noise_level = CHANGE_BY_CHANCE**2 * variance
         predicted = shift.change * _share(np.maximum(square - noise_level, 0.0), noise_level)
         # A straight line is followed less the further it is extended, and the rest may yet come.
-        followed = predicted * (1 - far) * _share(square, constants.doubt * variance)
+        followed = predicted * (1 - far) * _share(square, constants.ridge * variance)
         near = constants.near ** np.minimum(shift.relevant / ENOUGH_COVARIATES, 1.0)
         centre = centre + followed
         spread = spread * (near * (1 - far) + constants.far * far)

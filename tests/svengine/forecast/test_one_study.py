@@ -153,7 +153,7 @@ def test_the_chance_agrees_with_the_range_and_follows_expect():
     assert figures(wrong) == pytest.approx(figures(made))
 
 
-def test_ten_million_rows_leave_the_doubt_about_other_populations():
+def test_ten_million_rows_leave_the_uncertainty_about_other_populations():
     frame = table().assign(many=5_000)
     huge = forecast(frame, SLOPE, weights="many", weight_kind="frequency")
     assert 0.4 < width(huge) / width(forecast(frame, SLOPE)) < 1.2
