@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from svengine.arrays import mean_square, sums_by
+from svengine.arrays import Floats, mean_square, sums_by
 from svengine.data.directions import Cells, make_cells
 from svengine.data.tables import as_numbers
 from svengine.errors import TooLargeError
-from svengine.estimands import Estimand, Lift, Ratio
+from svengine.estimands import Estimand
 from svengine.forecast.limits import UNLIMITED, Limits
-from svengine.models.base import LinearModel
-from svengine.models.quantile import QuantileModel
 from svengine.problem import Problem
 
 GROUPS = 5  # a variable's ordered cells merge into so many: finer ones add more noise than signal
@@ -91,7 +89,8 @@ def profile_of(problem: Problem, estimand: Estimand, directions: Iterable[Cells]
     two_groups = problem.arms is not None
     # Two groups compared with nothing held fixed are how an experiment is analysed.
     bare = two_groups and quantity.family == "coefficient" and len(estimand.covariates) == 1
-    limits, cuts, model = _limits(problem, estimand), _cuts(problem, estimand), problem.model
+    limits, cuts = _limits(problem, estimand), _cuts(problem, estimand)
+    quantile = problem.model.order_statistic
     cuts = cuts if cuts.low <= problem.estimate <= cuts.high else UNLIMITED
     profile = Profile(
         family="effect" if bare else quantity.family,
@@ -105,7 +104,7 @@ def profile_of(problem: Problem, estimand: Estimand, directions: Iterable[Cells]
         high=limits.high,
         least=cuts.low,
         most=cuts.high,
-        can_be_least=isinstance(model, QuantileModel) and bool(model.values.min() == cuts.low),
+        can_be_least=quantile is not None and bool(quantile.values.min() == cuts.low),
         variables=len(cells),
         borrower=quantity.noun if quantity.borrows_family else "",
     )
@@ -152,12 +151,13 @@ def _merged(cells: Cells) -> np.ndarray:
 def _unit(problem: Problem) -> float:
     model, base = problem.model, problem.sample.base
     unit = min(math.sqrt(mean_square(base, problem.influence)), MOST_DEVIATION * model.scale)
-    if not isinstance(model, QuantileModel):
+    if model.order_statistic is None:
         return unit
     # A quantile's influence is steep in a thin tail, and erratic amid ties. Real shifts move it as
     # they move a normal median, or in step with its distance from the median.
-    deviation = math.sqrt(mean_square(base, model.values - base @ model.values))
-    distance = abs(problem.estimate - model.quantiles(base, np.array([0.5])).item())
+    values, _, order, _ = model.order_statistic
+    deviation = math.sqrt(mean_square(base, values - base @ values))
+    distance = abs(problem.estimate - values[order[base[order].cumsum().searchsorted(0.5 - 1e-11)]])
     low, high = model.interval(model.scale / 2)
     secant = (high - low) / model.scale  # of the quantile function, over its slope at the estimate
     return min(unit * max(secant, 1.0), max(math.sqrt(math.pi / 2) * deviation, distance))
@@ -166,32 +166,32 @@ def _unit(problem: Problem) -> float:
 def _limits(problem: Problem, estimand: Estimand) -> Limits:
     """Those declared. The mean of a two-valued column is a share, however the two are coded."""
     limits, model = Limits(*estimand.limits), problem.model
-    if limits == UNLIMITED and isinstance(model, LinearModel) and not problem.quantity.is_contrast:
-        low, high = float(model.values.min()), float(model.values.max())
-        if low < high and ((model.values == low) | (model.values == high)).all():
-            return Limits(low, high)
-    return limits
+    if limits != UNLIMITED or not model.is_linear or problem.quantity.is_contrast:
+        return limits
+    return _two_values(model.values)
 
 
 def _cuts(problem: Problem, estimand: Estimand) -> Limits:
-    """What the rows' values rule out: a negative mean price, or a fall of over 100% in one."""
-    model, quantity, sample = problem.model, problem.quantity, problem.sample
-    if not quantity.is_contrast and isinstance(model, LinearModel | QuantileModel):
-        return Limits(0.0) if model.values.min() >= 0 else UNLIMITED
-    if isinstance(estimand, Ratio) and not estimand.arm:
-        signless = all(sample.numbers(name).min() >= 0 for name in estimand.columns)
-        return Limits(0.0) if signless else UNLIMITED
-    is_lift = isinstance(estimand, Lift)
-    is_difference = problem.arms is not None and quantity.scale == "difference in means"
-    is_event = getattr(estimand, "event", None) is not None
-    if not ((is_lift or is_difference) and (is_event or quantity.outcome in sample.frame)):
+    """What the rows' values rule out: a negative mean price, or a rise of over 1 in a share."""
+    values, quantity, sample = problem.model.values, problem.quantity, problem.sample
+    if not quantity.is_contrast and values is not None and values.min() >= 0:
+        return Limits(0.0)
+    if problem.arms is None or quantity.scale != "difference in means":
+        return Limits(estimand.least(sample))
+    if getattr(estimand, "event", None) is not None:
+        return Limits(-1.0, 1.0)
+    is_column = quantity.outcome in sample.frame
+    width = _two_values(as_numbers(sample.column(quantity.outcome)) if is_column else None).width
+    return Limits(-width, width)
+
+
+def _two_values(values: Floats | None) -> Limits:
+    """The two that they take; or no limits, if they take more or fewer."""
+    if values is None:
         return UNLIMITED
-    values = np.array([0.0, 1.0]) if is_event else as_numbers(sample.column(quantity.outcome))
     low, high = float(values.min()), float(values.max())
-    if is_lift:
-        return Limits(-1.0) if low >= 0 else UNLIMITED
-    are_shares = ((values == low) | (values == high)).all()
-    return Limits(low - high, high - low) if are_shares else UNLIMITED
+    are_two = low < high and ((values == low) | (values == high)).all()
+    return Limits(low, high) if are_two else UNLIMITED
 
 
 def _off_limit(profile: Profile, problem: Problem) -> Profile:

@@ -6,7 +6,6 @@ from scipy.special import stdtrit
 from svengine.arrays import Bools, Floats, blocks
 from svengine.data.sample import Sample
 from svengine.models.base import Fit
-from svengine.models.quantile import QuantileModel
 from svengine.problem import Problem
 from svengine.solvers.tilt import covariance, inverse_root
 from svengine.solvers.weights import effective_size
@@ -36,11 +35,7 @@ def uncertainty(
         variance, df = _variance(problem, features, matching, fit.influence, target)
     std_error = float(np.sqrt(variance + bias2))
     margin = float(stdtrit(df, 0.975)) * std_error
-    if isinstance(model := problem.model, QuantileModel):
-        shares = model.q + np.array([-margin, margin]) / model.slope
-        low, high = model.quantiles(matching.weights, shares)
-        return std_error, float(low), float(high)
-    return std_error, fit.estimate - margin, fit.estimate + margin
+    return std_error, *problem.model.interval_around(fit.estimate, matching.weights, margin)
 
 
 def squared_bias(evidence: Dependence, open_gaps: Floats, counted: Bools) -> float:
