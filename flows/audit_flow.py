@@ -114,7 +114,8 @@ class AuditRun:
             Workers(options.workers, options.dask, self._flow) as workers,
         ):
             started_at = datetime.now(UTC)
-            cache = ResultCache(out, out / WORK / f"spool-{digest(self.spec.name)}", options.force)
+            spool = out / WORK / f"spool-{digest(self.spec.name)}"
+            cache = ResultCache(out, self.spec.name, spool, options.force)
             catalog = self._read(folder, workers)
             with progress_bar() as progress:
                 stages = self._solve(catalog, cache, workers, progress)
@@ -145,9 +146,9 @@ class AuditRun:
             total = len(stage.entries)
             reused = total - sum(len(job.keys) for job in stage.jobs)
             bar = progress.add_task(name, total=total, completed=reused, visible=total > 0)
-            for outcome in steps.solve(workers, stage.jobs):
-                cache.record(outcome)
-                progress.advance(bar, len(outcome.results) + len(outcome.troubles))
+            for outcomes in steps.solve(workers, stage.jobs):
+                cache.record(outcomes)
+                progress.advance(bar, len(outcomes))
             return stage
 
         units = solved("Units", plan_units(self.spec, catalog, cache))

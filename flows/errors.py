@@ -1,8 +1,11 @@
 """What can stop a whole run. A unit that fails is stored as a failure instead."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 from svengine.errors import SvengineError
+
+T = TypeVar("T")
 
 
 class SpecError(SvengineError):
@@ -19,3 +22,14 @@ class RunError(SvengineError):
 def describe(error: BaseException) -> str:
     """Our own errors explain themselves. Any other needs its type to be understood."""
     return str(error) if isinstance(error, SvengineError) else f"{type(error).__name__}: {error}"
+
+
+def attempt(function: Callable[..., T], *arguments: Any) -> T | SvengineError:
+    """Its result, or the error that it raised, fit to be sent to another process."""
+    try:
+        return function(*arguments)
+    except SvengineError as error:
+        error.__cause__ = error.__context__ = error.__traceback__ = None  # they may hold rows
+        return error
+    except Exception as error:  # a library's own may not survive pickling
+        return RunError(describe(error))

@@ -13,6 +13,7 @@ from flows.stopping import on_stop
 
 DEFAULT_OUT = Path("svengine-out")
 WORK = ".work"
+WEIGHTS = "weights"  # a parquet file for each result that exports them, named by its key
 
 
 def private_folder(folder: Path) -> Path:

@@ -2,9 +2,21 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from flows.folder import DEFAULT_OUT
-from flows.results.gates import Gate
+
+Gate = Literal[  # of --fail-on
+    "fragile",
+    "change",
+    "reversed",
+    "skipped",
+    "violated",
+    "not_significant",
+    "undetermined",
+    "no_directions",
+    "stable",
+]
 
 
 @dataclass(frozen=True)

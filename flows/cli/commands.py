@@ -7,9 +7,8 @@ from typing import Annotated, Literal
 
 from cyclopts import App, CycloptsError, Parameter, validators
 
-from flows.folder import DEFAULT_OUT, run_lock
-from flows.options import Options
-from flows.results.gates import Gate
+from flows.folder import DEFAULT_OUT, WEIGHTS, run_lock
+from flows.options import Gate, Options
 from flows.results.terminal import say, show_table
 from flows.stopping import BAD_INPUT, DONE, runs_until_interrupted
 
@@ -214,23 +213,23 @@ def prune(
     out: Out = DEFAULT_OUT,
 ) -> int:
     """Delete old runs, and the results and pages that only they use."""
-    from flows.planning.weights import remove_weights
     from reports.site import build_report
     from warehouse.results.database import FILE_NAME
     from warehouse.results.prune import prune as prune_warehouse
     from warehouse.results.store import known_keys
 
-    if not (out / FILE_NAME).exists():
+    if not (warehouse := out / FILE_NAME).exists():
         say(f"There is no warehouse in {out}. Name its folder with --out.", stderr=True)
         return BAD_INPUT
     with run_lock(out):
-        pruned = prune_warehouse(out / FILE_NAME, keep, audit)
-        remove_weights(out, keep=known_keys(out / FILE_NAME))
+        before = warehouse.stat().st_size
+        removed, kept = prune_warehouse(warehouse, keep, audit), known_keys(warehouse)
+        for file in (out / WEIGHTS).glob("*.parquet"):
+            if file.stem not in kept:
+                file.unlink()
         build_report(out)
-    say(
-        f"Runs removed: {pruned.runs:,}. The warehouse went from "
-        f"{pruned.bytes_before / 1e6:,.1f} to {pruned.bytes_after / 1e6:,.1f} MB."
-    )
+        sizes = f"from {before / 1e6:,.1f} to {warehouse.stat().st_size / 1e6:,.1f} MB"
+    say(f"Runs removed: {removed:,}. The warehouse went {sizes}.")
     return DONE
 
 

@@ -14,7 +14,7 @@ def write_demo(folder: Path) -> Path:
         contents[folder / "data" / each.name] = each.read_bytes()
     for path, content in contents.items():
         if path.exists() and path.read_bytes() != content:
-            raise _refusal(
+            raise FileExistsError(
                 f"{path} exists and differs from the demo's, so nothing was written. "
                 "Choose another folder, or audit this one with `svengine run`."
             )
@@ -24,12 +24,5 @@ def write_demo(folder: Path) -> Path:
                 with atomic_write(path) as draft:  # half a file would pass for the user's own
                     draft.write_bytes(content)
     except OSError as error:
-        raise _refusal(f"Cannot write the demo into {folder}: {error.strerror}.") from error
+        raise OSError(f"Cannot write the demo into {folder}: {error.strerror}.") from error
     return folder / "audit.toml"
-
-
-def _refusal(message: str) -> Exception:
-    # Not at the top: importing the statistics would hold up the start of the demo's server.
-    from svengine.errors import ArgumentError
-
-    return ArgumentError(message)

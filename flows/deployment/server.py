@@ -21,13 +21,6 @@ START_SECONDS = 300  # a first start takes ten, and far more on a machine that i
 STOP_SECONDS = 5  # before it is killed; less than the whole clean-up may take
 SETTLE_SECONDS = 0.3  # for the server to take in the last events, which it writes as it stops
 
-_NO_USAGE_REPORTS = {
-    "DO_NOT_TRACK": "1",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
-}
-
 
 class Server:
     """Begins to start at once, with its state in `home`. `wait` returns when it answers."""
@@ -111,7 +104,7 @@ class Server:
     def _environment(self) -> dict[str, str]:
         """None of the user's Prefect settings is passed on: one of them may name their database."""
         inherited = {k: v for k, v in os.environ.items() if not k.upper().startswith("PREFECT_")}
-        ours = {
+        return inherited | {
             "PREFECT_HOME": str(self.home),
             # Other users can read a process's command line, but not its environment.
             "PREFECT_SERVER_API_AUTH_STRING": self.password,
@@ -129,5 +122,9 @@ class Server:
             "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
             "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",  # after 90 days
             "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": self.address,
+            # No reports of usage.
+            "DO_NOT_TRACK": "1",
+            "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+            "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+            "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
         }
-        return inherited | _NO_USAGE_REPORTS | ours

@@ -10,8 +10,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.runtime import task_run
 from threadpoolctl import threadpool_limits
 
-from flows.errors import RunError, describe
-from svengine.errors import SvengineError
+from flows.errors import attempt
 from warehouse.errors import TransientReadError
 
 SHORTEST_SECONDS = 1.0  # of the last few batches, which is how long a worker may be left idle
@@ -31,13 +30,7 @@ class Call(NamedTuple):
     def attempt(self) -> Any:
         """Its result, or the error that it raised."""
         use_one_blas_thread()
-        try:
-            return self.function()
-        except SvengineError as error:  # one call never costs the others
-            error.__cause__ = error.__context__ = error.__traceback__ = None  # they may hold rows
-            return error
-        except Exception as error:  # a library's own may not survive pickling
-            return RunError(describe(error))
+        return attempt(self.function)  # one call never costs the others
 
 
 class Batch:

@@ -6,10 +6,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from flows.execution.batches import Call, may_pass
+from flows.execution.batches import Call
 from flows.execution.workers import Workers
-from flows.planning.jobs import Job, Outcome, Trouble, too_large
+from flows.planning.jobs import Job, Outcomes, too_large
 from flows.scanning.catalog import Request
+from svengine.errors import SvengineError
 from warehouse.errors import TransientReadError
 
 # Rough guesses, which size batches and never change a result.
@@ -20,12 +21,12 @@ PAGES_SECONDS = 1.5  # for one of the report's batches
 T = TypeVar("T")
 
 
-def solve(workers: Workers, jobs: Sequence[Job]) -> Iterator[Outcome]:
-    """An outcome for each batch as it finishes. Every key of every job is in exactly one."""
+def solve(workers: Workers, jobs: Sequence[Job]) -> Iterator[Outcomes]:
+    """The outcomes of each batch as it finishes. Every key of every job is in exactly one."""
     admitted = []
     for job in jobs:
-        if reason := too_large(job, workers.cluster.largest):
-            yield Outcome(troubles=dict.fromkeys(job.keys, Trouble(reason)))
+        if refusal := too_large(job, workers.cluster.largest):
+            yield dict.fromkeys(job.keys, refusal)
         else:
             admitted.append(job)
     calls = [
@@ -33,29 +34,17 @@ def solve(workers: Workers, jobs: Sequence[Job]) -> Iterator[Outcome]:
         for job in admitted
     ]
     for results in workers.run(calls):
-        outcome = Outcome()
-        for number, result in results.items():
-            if isinstance(result, Exception):
-                outcome.troubles |= dict.fromkeys(admitted[number].keys, Trouble.of(result))
-            else:
-                outcome.results |= result.results
-                outcome.troubles |= result.troubles
-                outcome.weights |= result.weights
-        yield outcome
+        yield {
+            key: result if isinstance(result, SvengineError) else result[key]
+            for number, result in results.items()
+            for key in admitted[number].keys
+        }
 
 
-def _run(job: Job) -> Outcome:
-    """An error fails the keys that are left, unless a later attempt may succeed."""
-    outcome = Outcome()
-    try:
-        job.run(outcome)
-    except Exception as error:
-        if may_pass(error):
-            raise
-        unfinished = set(job.keys) - outcome.results.keys() - outcome.troubles.keys()
-        outcome.troubles |= dict.fromkeys(unfinished, Trouble.of(error))
+def _run(job: Job) -> Outcomes:
+    outcomes = job.run()
     gc.collect(1)  # a formula leaves cycles behind, which hold on to its study's rows
-    return outcome
+    return outcomes
 
 
 def read(workers: Workers, scan: Callable[[Request], T], requests: Sequence[Request]) -> list[Any]:

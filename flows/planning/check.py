@@ -38,7 +38,7 @@ def check_spec(path: Path) -> Findings:
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         # Nothing is reused or stored, but the baselines are those that the next run will have.
-        cache = ResultCache(path.parent / DEFAULT_OUT, folder / "spool", force=True)
+        cache = ResultCache(path.parent / DEFAULT_OUT, spec.name, folder / "spool", force=True)
         catalog = read_catalog(spec, folder, unused_too=True)
         units = plan_units(spec, catalog, cache)
         stages = {
@@ -56,8 +56,8 @@ def check_spec(path: Path) -> Findings:
         for name, account in accounts.items():
             notes = [account.sentence() + "."] * bool(account.set_aside) + [*account.notes.values()]
             findings.notes += [f"{name}: {note}" for note in dict.fromkeys(notes)]
-        if cache.baselines(spec.name):
-            afresh = plan_units(spec, catalog, ResultCache(folder, folder / "spool"))
+        if any(cache.baselines.values()):
+            afresh = plan_units(spec, catalog, ResultCache(folder, spec.name, folder / "spool"))
             findings.notes += _kept_baselines(units, afresh)
         problems += [f"studies {name!r}: {reason}" for name, reason in catalog.unreadable.items()]
         reported = set(catalog.unreadable.values())
@@ -96,7 +96,7 @@ def _fit_once(job: UnitJob, memory: int, findings: Findings) -> None:
     spec, notes, problems = job.spec, list(job.notes), []
     try:
         if refusal := too_large(job, memory):
-            raise SvengineError(refusal)
+            raise refusal
         estimand, frame = spec.build(), job.rows.frame()
         sample = sample_for(
             frame, estimand, spec.weights, weight_kind=spec.weight_kind, **job.design

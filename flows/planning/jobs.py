@@ -12,11 +12,9 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 import svengine as sv
-from flows.errors import describe
-from svengine.errors import AbsentLevelError, NotEstimableError
+from svengine.errors import SvengineError, TooLargeError
 
 Tables = dict[str, Any]  # table name -> its rows, as the warehouse stores them
-Cause = Literal["absent_level", "not_estimable", "other"]
 # How a unit's term got there: the spec lists it, or implies it by listing its column or no term.
 # An unlisted one is a guardrail's other arm. It is solved too, and shown only if it is violated.
 Role = Literal["listed", "implied", "unlisted"]
@@ -40,28 +38,12 @@ def as_json(results: object) -> bytes:
     return to_json(results, inf_nan_mode="constants", fallback=lambda array: array.tolist())
 
 
-class Trouble(NamedTuple):
-    """Why there is no result."""
-
-    reason: str
-    cause: Cause = "other"
-
-    @classmethod
-    def of(cls, error: BaseException) -> "Trouble":
-        if isinstance(error, AbsentLevelError):
-            return cls(str(error), "absent_level")
-        if isinstance(error, NotEstimableError):
-            return cls(str(error), "not_estimable")
-        return cls(describe(error))
+class Result(NamedTuple):
+    tables: Tables
+    weights: pd.DataFrame | None = None  # to export
 
 
-@dataclass
-class Outcome:
-    """What came of some jobs, by key."""
-
-    results: dict[str, Tables] = field(default_factory=dict)
-    troubles: dict[str, Trouble] = field(default_factory=dict)
-    weights: dict[str, pd.DataFrame] = field(default_factory=dict)
+Outcomes = dict[str, Result | SvengineError]  # by key
 
 
 @dataclass(kw_only=True)
@@ -75,15 +57,15 @@ class Job(ABC):
     runs_user_code: bool = False  # which may crash its process
 
     @abstractmethod
-    def run(self, outcome: Outcome) -> None:
-        """Add a result or a trouble for each key. An exception fails the keys that are left."""
+    def run(self) -> Outcomes:
+        """The outcome of each key. An exception fails them all."""
 
 
-def too_large(job: Job, available: int) -> str | None:
+def too_large(job: Job, available: int) -> TooLargeError | None:
     """The refusal, if the job does not fit."""
     if job.memory <= available:
         return None
-    return (
+    return TooLargeError(
         f"This needs about {job.memory / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB are "
         "available. Use fewer rows (where, split_by) or fewer terms and levels, absorb a fixed "
         "effect as in `y ~ x | site`, or run with --dask on larger machines."
@@ -105,7 +87,7 @@ class Entry(NamedTuple):
     subject: Subject
     key: str  # in the result cache
     row: dict[str, Any]  # its row in the run's list
-    excuses: tuple[Cause, ...] = ()  # for these causes it is skipped, and is no failure
+    excuses: tuple[type[Exception], ...] = ()  # for these errors it is skipped, and is no failure
     guardrail: bool = False  # a unit with `expect` whose result the gate insists on
     role: Role = "listed"
     relative_to: str = ""  # units are pooled only if they agree on this

@@ -9,13 +9,13 @@ from pydantic_core import from_json
 
 import svengine as sv
 from flows.errors import describe
-from flows.planning.jobs import Entry, Job, Outcome, Problem, Stage, Subject, content_key
+from flows.planning.jobs import Entry, Job, Outcomes, Problem, Result, Stage, Subject, content_key
 from flows.planning.published import claim_of, read_published, term_of
 from flows.planning.result_cache import ResultCache
 from flows.scanning.catalog import Catalog, Slice
 from flows.spec import EstimatesSpec, Spec
 from svengine.data.binning import MIN_CELL_ROWS
-from svengine.errors import DataError
+from svengine.errors import DataError, NotEstimableError
 
 POOLED = "pooled"  # stands in the place of a study's name
 Attributes = dict[str, dict[str, Any]]  # by study
@@ -27,14 +27,17 @@ class PoolJob(Job):
     moderators: Attributes | None
     claim: dict[str, Any]
 
-    def run(self, outcome: Outcome) -> None:
+    def run(
+        self,
+    ) -> Outcomes:
         summaries = {
             study: from_json(each) if isinstance(each, str) else each
             for study, each in self.summaries.items()
         }
         across = sv.combine_studies(summaries, moderators=self.moderators, **self.claim)
-        tables = outcome.results[self.keys[0]] = across.to_columns()
+        tables = across.to_columns()
         tables["pools"]["expect"] = [self.claim["expect"]]
+        return {self.keys[0]: Result(tables)}
 
 
 @dataclass
@@ -103,7 +106,7 @@ def _add_pool(
     key = content_key(results, members.published, members.attributes, members.claim)
     row = {"estimand": subject.estimand, "term": subject.term, "parent": subject.parent}
     # Published figures that are alone in a pool are there for nothing else.
-    stage.entries.append(Entry(subject, key, row, ("not_estimable",) if members.units else ()))
+    stage.entries.append(Entry(subject, key, row, (NotEstimableError,) if members.units else ()))
     if not (with_job and cache.claim(key)):
         return
     stored = cache.units(members.units.values(), ["summary"])

@@ -7,6 +7,7 @@ values, as after `--force` and an edit to an installed module, earlier runs keep
 
 import shutil
 import uuid
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +15,9 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from flows.planning.jobs import Outcome, Tables, Trouble, as_json, digest
-from flows.planning.weights import weights_file, write_weights
+from flows.folder import WEIGHTS
+from flows.planning.jobs import Outcomes, Tables, as_json, digest
+from svengine.errors import SvengineError
 from warehouse.atomic import atomic_write
 from warehouse.results.database import FILE_NAME
 from warehouse.results.store import cached_keys, last_baselines, stored_rows
@@ -32,7 +34,7 @@ class Computed:
 class ResultCache:
     """Each finished batch goes to the spool at once, and stays until the run is stored."""
 
-    def __init__(self, out: Path, spool: Path, force: bool = False) -> None:
+    def __init__(self, out: Path, audit: str, spool: Path, force: bool = False) -> None:
         self.out, self.spool, self.warehouse = out, spool, out / FILE_NAME
         stored = cached_keys(self.warehouse)  # also refuses a newer warehouse, before any work
         if force:
@@ -41,8 +43,12 @@ class ResultCache:
         self.stored = {} if force else stored
         self.fresh = dict(self._read_spool())  # not yet in the warehouse
         self.claimed: set[str] = set()  # computed by this run
-        self.troubles: dict[str, Trouble] = {}
-        self._baselines: dict[str, Any] = {}
+        self.troubles: dict[str, SvengineError] = {}
+        # The last that the audit used: by estimand, study (None if shared) and column.
+        self.baselines: dict[str, dict[str | None, dict[str, str]]] = defaultdict(dict)
+        for row in last_baselines(self.warehouse, audit):
+            columns = self.baselines[row["estimand"]].setdefault(row["study"], {})
+            columns[row["column_name"]] = row["level"]
 
     def result_key(self, key: str) -> str | None:
         """The key in the warehouse of the result with this cache key, if it is known."""
@@ -51,21 +57,24 @@ class ResultCache:
     def claim(self, key: str, with_weights: bool = False) -> bool:
         """True if the caller should compute this result. Only the first to ask is told to."""
         found = self.result_key(key)
-        complete = found and (not with_weights or weights_file(self.out, found).exists())
+        complete = found and (not with_weights or self._weights(found).exists())
         if complete or key in self.claimed:
             return False
         self.claimed.add(key)
         return True
 
-    def record(self, outcome: Outcome) -> None:
-        self.troubles |= outcome.troubles
-        computed = {
-            key: Computed(digest([key, as_json(tables).decode()]), tables)
-            for key, tables in outcome.results.items()
-        }
-        for key, table in outcome.weights.items():
-            if key in computed:
-                write_weights(self.out, computed[key].result_key, table)
+    def record(self, outcomes: Outcomes) -> None:
+        computed = {}
+        for key, result in outcomes.items():
+            if isinstance(result, SvengineError):
+                self.troubles[key] = result
+                continue
+            computed[key] = Computed(digest([key, as_json(result.tables).decode()]), result.tables)
+            if result.weights is not None:
+                # They describe single rows, so only their owner may read them.
+                with atomic_write(self._weights(computed[key].result_key), private=True) as draft:
+                    draft.parent.chmod(0o700)
+                    result.weights.to_parquet(draft, index=False)
         if computed:
             with atomic_write(self.spool / f"{uuid.uuid4().hex}.json") as draft:
                 draft.write_bytes(as_json(computed))
@@ -89,17 +98,11 @@ class ResultCache:
     def units(self, wanted: Iterable[str], columns: Sequence[str]) -> dict[str, Row]:
         return {key: unit for key, [unit] in self.rows("units", wanted, columns).items()}
 
-    def baselines(self, audit: str) -> dict[str, dict[str | None, dict[str, str]]]:
-        """The last that the audit used: by estimand, study (None if shared) and column."""
-        if audit not in self._baselines:
-            found = self._baselines[audit] = {}
-            for row in last_baselines(self.warehouse, audit):
-                columns = found.setdefault(row["estimand"], {}).setdefault(row["study"], {})
-                columns[row["column_name"]] = row["level"]
-        return self._baselines[audit]
-
     def clear_spool(self) -> None:
         shutil.rmtree(self.spool, ignore_errors=True)
+
+    def _weights(self, result_key: str) -> Path:
+        return self.out / WEIGHTS / f"{result_key}.parquet"
 
     def _read_spool(self) -> Iterator[tuple[str, Computed]]:
         for file in self.spool.glob("*.json"):

@@ -1,18 +1,23 @@
 """What a worker does for a unit: call the engine, and turn its result into the warehouse's rows."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import pandas as pd
+
 import svengine as sv
-from flows.planning.jobs import Job, Outcome, Tables, Trouble, as_json
-from flows.planning.weights import weights_table
+from flows.errors import attempt
+from flows.planning.jobs import Job, Outcomes, Result, as_json
 from flows.scanning.catalog import Selection
+from flows.scanning.columns import carried
 from flows.spec import EstimandSpec, LearnedSpec
 from flows.spec.estimands import Direction
 from svengine.errors import SvengineError
 from svengine.estimands import Estimand
 from warehouse.results.store import as_columns
 
+_LEARNER_SECONDS = 0.3  # to fit one learned direction
 # Stored under the names that they have on an `Audit`.
 _AUDIT_FIELDS = (
     *("verdict", "reason", "estimate", "std_error", "estimate_low", "estimate_high", "threshold"),
@@ -33,7 +38,7 @@ class UnitJob(Job):
     design: dict[str, Any]  # the columns of clusters and strata
     notes: list[str]
 
-    def run(self, outcome: Outcome) -> None:
+    def run(self) -> Outcomes:
         frame, estimand = self.rows.frame(), self.spec.build()
         audits = sv.audit_terms(
             frame,
@@ -43,18 +48,17 @@ class UnitJob(Job):
             **self.design,
             **self.spec.audit_options(),
         )
-        for key, term in zip(self.keys, self.terms, strict=True):
-            try:
-                if isinstance(audit := audits[term], SvengineError):
-                    raise audit
-                if self.spec.export_weights:
-                    witnesses = {along: each.weights for along, each in audit.results.items()}
-                    outcome.weights[key] = weights_table(frame, witnesses, self.spec.export_weights)
-                outcome.results[key] = self._tables(audit, estimand)
-            except Exception as error:  # some of a result is worked out only now; it fails alone
-                outcome.troubles[key] = Trouble.of(error)
+        # Some of a result is worked out only now, and may fail alone.
+        return {
+            key: attempt(self._result, audits[term], estimand, frame)
+            for key, term in zip(self.keys, self.terms, strict=True)
+        }
 
-    def _tables(self, audit: sv.Audit, estimand: Estimand) -> Tables:
+    def _result(
+        self, audit: sv.Audit | SvengineError, estimand: Estimand, frame: pd.DataFrame
+    ) -> Result:
+        if isinstance(audit, SvengineError):
+            raise audit
         unit = {name: getattr(audit, name) for name in _AUDIT_FIELDS} | {
             "kind": estimand.kind,
             "description": estimand.description,
@@ -74,7 +78,30 @@ class UnitJob(Job):
             {"column_name": each.column, "reason": each.reason, "rows": each.rows}
             for each in audit.dropped
         ]
-        return {"units": as_columns([unit]), "dropped": as_columns(dropped), **audit.to_columns()}
+        tables = {"units": as_columns([unit]), "dropped": as_columns(dropped), **audit.to_columns()}
+        return Result(tables, weights_table(frame, audit.results, self.spec.export_weights))
+
+
+def audit_seconds(spec: EstimandSpec, cost: float, rows: int, directions: int, terms: int) -> float:
+    """A rough guess. Like the one at memory, it sizes batches and never changes a result."""
+    solves = (1 + directions) * (0.003 + rows * 2e-7) * (2.5 if spec.curves else 1)
+    learners = sum(isinstance(each, LearnedSpec) for each in spec.directions or ())
+    return (solves * cost + learners * _LEARNER_SECONDS) * (1 + (terms - 1) / 3)
+
+
+def solve_memory(rows: int, columns: int, width: int) -> int:
+    """The frame, a few copies of a design that is `width` columns wide, and its cross-products."""
+    return 8 * (rows * (columns + 3 * width + 8) + 64 * width**2)
+
+
+def weights_table(
+    frame: pd.DataFrame, results: Mapping[str, Any], export: bool | list[str]
+) -> pd.DataFrame | None:
+    """The results' weights, if they are to be exported: a row for each of the study's, in order."""
+    if not export:
+        return None
+    weights = {f"weight_{name}": r.weights for name, r in results.items() if r.weights is not None}
+    return frame[carried(export)].assign(**{"row": range(1, len(frame) + 1), **weights})
 
 
 def _for_engine(direction: Direction) -> Any:

@@ -6,11 +6,10 @@ from typing import Any
 
 import svengine as sv
 from flows.errors import describe
-from flows.planning.costs import solve_memory, transfer_seconds
-from flows.planning.jobs import Entry, Job, Outcome, Problem, Stage, Subject, content_key
+from flows.planning.jobs import Entry, Job, Outcomes, Problem, Result, Stage, Subject, content_key
 from flows.planning.result_cache import ResultCache
+from flows.planning.solving import solve_memory, weights_table
 from flows.planning.terms import outline
-from flows.planning.weights import weights_table
 from flows.scanning.catalog import Catalog, Request, Selection, Slice, scan
 from flows.scanning.columns import (
     candidate_columns,
@@ -35,7 +34,9 @@ class TransferJob(Job):
     between: tuple[float, int] | None  # the variance between studies, and how many there are
     export_weights: bool | list[str]
 
-    def run(self, outcome: Outcome) -> None:
+    def run(
+        self,
+    ) -> Outcomes:
         source, estimand = self.source.frame(), self.spec.build()
         target = self.target.frame() if isinstance(self.target, Selection) else self.target
         result: Any
@@ -47,11 +48,8 @@ class TransferJob(Job):
         if self.between:
             low, high = site_interval(result.estimate, result.std_error, *self.between)
             tables["transfers"] |= {"pi_low": [low], "pi_high": [high]}
-        [key] = self.keys
-        if self.export_weights:
-            weights = {"transfer": result.weights}
-            outcome.weights[key] = weights_table(source, weights, self.export_weights)
-        outcome.results[key] = tables
+        weights = weights_table(source, {"transfer": result}, self.export_weights)
+        return {self.keys[0]: Result(tables, weights)}
 
 
 def plan_transfers(
@@ -83,7 +81,7 @@ class _Planner:
         self.target = _find_target(spec, transfer, catalog)
         fellows = catalog.of(spec, self.spec).slices() if self.spec.pool else []
         slices = {each.name: each for each in (*fellows, self.source)}
-        earlier = cache.baselines(spec.name).get(self.spec.name, {})
+        earlier = cache.baselines[self.spec.name]
         named = transfer.terms or self.spec.terms
         self.found = outline(self.spec, list(slices.values()), named, catalog, earlier)
         self.levels = self.found.levels[self.source.name]
@@ -113,7 +111,7 @@ class _Planner:
                 job = TransferJob(
                     label=f"transfer {transfer.name}",
                     keys=[key],
-                    seconds=transfer_seconds(transfer, size),
+                    seconds=(0.03 + size * 2e-6) * (20 if transfer.method == "risk" else 1),
                     memory=solve_memory(size, len(source_columns), own.width),
                     runs_user_code=bool(spec.references),
                     spec=spec,

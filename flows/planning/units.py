@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from flows.planning.costs import audit_seconds, solve_memory
 from flows.planning.guardrails import missing_arms, other_arms
-from flows.planning.jobs import Cause, Entry, Problem, Role, Stage, Subject, content_key
+from flows.planning.jobs import Entry, Problem, Role, Stage, Subject, content_key
 from flows.planning.result_cache import ResultCache
-from flows.planning.solving import UnitJob
+from flows.planning.solving import UnitJob, audit_seconds, solve_memory
 from flows.planning.terms import Outline, Terms, outline
 from flows.scanning.catalog import Catalog, Coding, Levels, Scanned, Slice
 from flows.scanning.columns import (
@@ -19,13 +18,10 @@ from flows.scanning.columns import (
     unique,
 )
 from flows.spec import LearnedSpec, Spec
-from svengine.errors import SvengineError, did_you_mean
+from svengine.errors import AbsentLevelError, NotEstimableError, SvengineError, did_you_mean
 from warehouse.sources import COUNT
 
 MAX_UNITS = 200_000  # more come from a split by an identifier, and would run for hours
-# Files differ in their levels, and a split makes parts that nobody chose.
-_WHOLE_EXCUSES: tuple[Cause, ...] = ("absent_level",)
-_PART_EXCUSES: tuple[Cause, ...] = ("absent_level", "not_estimable")
 
 
 def plan_units(spec: Spec, catalog: Catalog, cache: ResultCache) -> Stage:
@@ -33,7 +29,7 @@ def plan_units(spec: Spec, catalog: Catalog, cache: ResultCache) -> Stage:
     stage = Stage()
     for settings in spec.estimands:
         own = catalog.of(spec, settings)
-        slices, earlier = own.slices(), cache.baselines(spec.name).get(settings.name, {})
+        slices, earlier = own.slices(), cache.baselines[settings.name]
         found = outline(settings, slices, settings.terms, catalog, earlier)
         mistakes = []
         if own.studies and not own.unreadable:  # an unreadable study may have what is missed
@@ -154,11 +150,12 @@ class _Planner:
         others = other_arms(self.found, rows) if guardrail else ()
         watched = [term for term in others if term not in self.listed]
         self.added.append(rows)
+        # Files differ in their levels, and a split makes parts that nobody chose.
+        excuses = (AbsentLevelError if rows.parent is None else NotEstimableError,)
         to_solve = {}
         for term in (*terms.wanted, *watched):
             key = content_key(job_key, term)
             subject = Subject(rows.name, rows.parent, spec.name, term)
-            excuses = _WHOLE_EXCUSES if rows.parent is None else _PART_EXCUSES
             role: Role = (
                 "unlisted" if term in watched else "listed" if term in self.listed else "implied"
             )
@@ -175,7 +172,7 @@ class _Planner:
             label=f"{spec.name} on {rows.name}",
             keys=list(to_solve),
             terms=list(to_solve.values()),
-            seconds=audit_seconds(spec, self.found.estimand, rows.held, count, len(to_solve)),
+            seconds=audit_seconds(spec, self.found.estimand.cost, rows.held, count, len(to_solve)),
             memory=solve_memory(rows.held, len(columns), terms.width),
             runs_user_code=bool(spec.references),
             spec=spec,

@@ -85,12 +85,12 @@ def _problems(stage: Stage, cache: ResultCache) -> Iterator[Problem]:
     for entry in wanted:
         if not (trouble := cache.troubles.get(entry.key)):
             continue
-        if trouble.cause not in entry.excuses:
-            yield Problem(entry.subject, trouble.reason, "failure", entry.guardrail)
+        if not isinstance(trouble, entry.excuses):
+            yield Problem(entry.subject, str(trouble), "failure", entry.guardrail)
             continue
         # A guardrail on every arm does not miss one that only other studies have.
         is_missed = entry.role == "listed" or entry.subject._replace(term=None) not in audited
-        yield Problem(entry.subject, trouble.reason, "skipped", entry.guardrail and is_missed)
+        yield Problem(entry.subject, str(trouble), "skipped", entry.guardrail and is_missed)
 
 
 def _studies(catalog: Catalog) -> Iterator[Row]:

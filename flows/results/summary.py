@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from flows.planning.pools import POOLED
-from flows.results.gates import is_unsettled_guardrail, unmet_guardrails
 from svengine.display import MISSING, Notation, format_chance, format_number
 from svengine.results import VERDICTS
 from warehouse.results.database import FILE_NAME, fetch_rows, open_warehouse
@@ -16,6 +15,7 @@ from warehouse.results.database import FILE_NAME, fetch_rows, open_warehouse
 Row = dict[str, Any]
 MESSAGE_LINES = 100  # of each kind; chat services cut a message at a few tens of kilobytes
 GATE_LINES = 10  # units that a tripped gate names; the report has the rest
+_UNMET = "not shown to meet `expect`"
 
 
 @dataclass
@@ -95,9 +95,7 @@ class Summary:
             "fragile": lines(self._with("fragile")),
             "failed": lines(self.failures),
             "not audited": lines(self._unaudited()),
-            "not shown to meet `expect`": lines(
-                [row for row in self.ranking if is_unsettled_guardrail(row)]
-            ),
+            _UNMET: lines([row for row in self.ranking if _is_unsettled(row)]),
         }
 
     def tripped(self, gate: str) -> str | None:
@@ -110,11 +108,16 @@ class Summary:
             found = {gate: [_line(row, row["reason"]) for row in self.skipped]}
         elif gate == "fragile":
             rows = self._with("violated") + self._with("fragile")
-            unmet = unmet_guardrails(self.ranking, self.failures + self.skipped)
-            found = {
-                "fragile or violated": [_line(row, _headline(row)) for row in rows],
-                "not shown to meet `expect`": [_line(row, why) for row, why in unmet],
-            }
+            # A guardrail fails safe: no result, or one too vague to tell, is no good result.
+            unmet = [
+                _line(row, f"it was not audited. {row['reason']}")
+                for row in self.failures + self.skipped
+                if row["guardrail"]
+            ] + [
+                _line(row, f"its 95% interval is not all {row['expect']} the threshold.")
+                for row in filter(_is_unsettled, self.ranking)
+            ]
+            found = {"fragile or violated": [_line(r, _headline(r)) for r in rows], _UNMET: unmet}
         else:
             found = {gate: [_line(row, _headline(row)) for row in self._with(gate)]}
         lines = [
@@ -177,19 +180,21 @@ class Summary:
 def read_summary(out: Path, run_id: int, report: Path) -> Summary:
     """The summary of a run that is stored in the output folder `out`."""
     with open_warehouse(out / FILE_NAME) as connection:
-
-        def rows(view: str) -> list[Row]:
-            return fetch_rows(connection, f"FROM all_runs.{view} WHERE run_id = ?", [run_id])
-
-        return Summary(
-            run=rows("runs")[0],
-            ranking=rows("rankings"),
-            failures=rows("failures"),
-            skipped=rows("skipped"),
-            changes=rows("changes"),
-            report=report,
-            pools=rows("meta_analyses"),
+        [run], ranking, failures, skipped, changes, pools = (
+            fetch_rows(connection, f"FROM all_runs.{view} WHERE run_id = ?", [run_id])
+            for view in ("runs", "rankings", "failures", "skipped", "changes", "meta_analyses")
         )
+    return Summary(run, ranking, failures, skipped, changes, report, pools)
+
+
+def _is_unsettled(row: Row) -> bool:
+    """Whether a result is a guardrail's, and shows neither a breach nor that there is none."""
+    if not row["expect"] or row["parent"] is not None or row["verdict"] == "violated":
+        return False
+    low, high, threshold = row["estimate_low"], row["estimate_high"], row["threshold"]
+    if row["error_note"] or low is None or high is None:
+        return True
+    return not (low > threshold if row["expect"] == "above" else high < threshold)
 
 
 def _name_of(row: Row) -> str:

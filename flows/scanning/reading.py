@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from flows.errors import describe
+from flows.errors import attempt, describe
 from flows.scanning.catalog import Catalog, Coding, Request, Scanned
 from flows.scanning.columns import studies_needing_each_row, study_columns
 from flows.scanning.dividing import divide
@@ -18,12 +18,8 @@ from flows.spec import Spec
 from reports.spread import Spread
 
 
-def _in_turn(step: Callable[[Request], object], requests: Sequence[Request]) -> Iterator[object]:
-    for request in requests:
-        try:
-            yield step(request)
-        except Exception as error:
-            yield error
+def _in_turn(step: Callable[[Request], object], requests: Sequence[Request]) -> list[object]:
+    return [attempt(step, request) for request in requests]
 
 
 def read_catalog(

@@ -2,7 +2,7 @@
 
 from flows.errors import SpecError
 from flows.spec.estimands import EstimandSpec, LearnedSpec
-from flows.spec.loading import load_spec, parse_spec, salvage_spec
+from flows.spec.loading import load_spec, salvage_spec
 from flows.spec.tables import (
     DataTable,
     EstimatesSpec,

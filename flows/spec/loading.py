@@ -31,12 +31,10 @@ T = TypeVar("T", bound=Table)
 
 
 def load_spec(path: Path) -> Spec:
-    return _or_raise(*salvage_spec(path))
-
-
-def parse_spec(text: str, folder: Path) -> Spec:
-    """Relative paths start at `folder`."""
-    return _or_raise(*_parse(text, folder))
+    spec, problems = salvage_spec(path)
+    if problems:
+        raise SpecError(problems)
+    return spec
 
 
 def salvage_spec(path: Path) -> tuple[Spec, list[str]]:
@@ -47,16 +45,11 @@ def salvage_spec(path: Path) -> tuple[Spec, list[str]]:
         raise SpecError(f"Cannot read the spec {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise SpecError(f"The spec {path} is not UTF-8 text.") from error
-    return _parse(text, Path(path).absolute().parent)
+    return parse(text, Path(path).absolute().parent)
 
 
-def _or_raise(spec: Spec, problems: list[str]) -> Spec:
-    if problems:
-        raise SpecError(problems)
-    return spec
-
-
-def _parse(text: str, folder: Path) -> tuple[Spec, list[str]]:
+def parse(text: str, folder: Path) -> tuple[Spec, list[str]]:
+    """The same from its text. Relative paths start at `folder`."""
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

@@ -34,21 +34,16 @@ def fingerprint(reference: str, folder: Path) -> list[str]:
 
 
 def _module(name: str, folder: Path) -> ModuleType:
-    path = folder / name.removesuffix(".py").replace(".", "/")
-    for file in (Path(f"{path}.py"), path / "__init__.py"):
-        if file.is_file():
-            return _import(name, file, folder, tuple(_digests(file, folder)))
-    return _import(name, None, folder, ())
-
-
-def _import(name: str, file: Path | None, folder: Path, digests: tuple[str, ...]) -> ModuleType:
     """Kept only while the code is the same, since a worker or a user's flow outlives an edit."""
+    path = folder / name.removesuffix(".py").replace(".", "/")
+    file = next(filter(Path.is_file, (Path(f"{path}.py"), path / "__init__.py")), None)
+    digests = _digests(file, folder) if file else []
     if _loaded.get(name, [None])[0] != (folder, digests):
         _loaded[name] = (folder, digests), _run(name, file, folder, digests)
     return _loaded[name][1]
 
 
-def _run(name: str, file: Path | None, folder: Path, digests: tuple[str, ...]) -> ModuleType:
+def _run(name: str, file: Path | None, folder: Path, digests: list[str]) -> ModuleType:
     _start_afresh(folder, _imported_files(file, folder) if file else [])
     try:
         if file is None or file.name == "__init__.py":

@@ -226,6 +226,15 @@ def write_spec(folder, text, **tables):
     return folder / "audit.toml"
 
 
+def parse_spec(text, folder):
+    from flows.spec import SpecError, loading
+
+    spec, problems = loading.parse(text, folder)
+    if problems:
+        raise SpecError(problems)
+    return spec
+
+
 def run(folder, *options, expect=0):
     result = svengine("run", folder / "audit.toml", *options)
     assert result.code == expect, result.stdout + result.stderr

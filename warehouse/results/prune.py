@@ -1,6 +1,5 @@
 """Bounding the warehouse's history."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from svengine.errors import ArgumentError, did_you_mean
@@ -14,17 +13,11 @@ _OLD_RUNS = """
 """
 
 
-@dataclass(frozen=True)
-class Pruned:
-    runs: int
-    bytes_before: int
-    bytes_after: int
-
-
-def prune(path: Path, keep: int, audit: str | None = None) -> Pruned:
+def prune(path: Path, keep: int, audit: str | None = None) -> int:
     """Keep the last `keep` runs of each audit, or of the one named, and the results they use.
 
-    If none of those could read anything, the last run that could is kept too.
+    If none of those could read anything, the last run that could is kept too. Gives the number
+    of runs removed.
     """
     if keep < 1:
         raise ArgumentError(f"At least one run must be kept, not {keep}.")
@@ -33,7 +26,6 @@ def prune(path: Path, keep: int, audit: str | None = None) -> Pruned:
     if audit is not None and audit not in audits:
         raise ArgumentError(f"{path} holds no audit {audit!r}. {did_you_mean(audit, audits)}")
 
-    bytes_before = path.stat().st_size
     with edit_warehouse(path, compact=True) as connection:
         old = [run_id for (run_id,) in connection.execute(_OLD_RUNS, [audit, keep]).fetchall()]
         for table in tables_with(connection, "run_id"):
@@ -41,4 +33,4 @@ def prune(path: Path, keep: int, audit: str | None = None) -> Pruned:
         unused = f"WHERE key NOT IN (SELECT key FROM ({USED_KEYS}))"
         for table in tables_with(connection, "key"):
             connection.execute(f"DELETE FROM store.{table} {unused}")
-    return Pruned(len(old), bytes_before, path.stat().st_size)
+    return len(old)

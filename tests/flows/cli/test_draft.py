@@ -9,7 +9,7 @@ import svengine as sv
 from flows.cli import draft
 from flows.cli.draft import draft_spec
 from flows.planning.check import check_spec
-from flows.spec import parse_spec
+from tests.flows.helpers import parse_spec
 from tests.warehouse.helpers import HOSTILE
 from warehouse.sources import Source
 from warehouse.sources.studies import fetch

@@ -6,7 +6,6 @@ import statsmodels.formula.api as smf
 import svengine as sv
 from flows.demo import write_demo
 from flows.spec import load_spec
-from svengine.errors import ArgumentError
 
 
 def test_the_demo_is_a_valid_spec_over_credited_data(tmp_path):
@@ -43,7 +42,7 @@ def test_it_can_be_written_again_but_never_over_the_users_files(tmp_path):
     assert write_demo(tmp_path) == spec
     spec.write_text("mine")
     (tmp_path / "data" / "nsw.parquet").unlink()
-    with pytest.raises(ArgumentError, match=r"audit\.toml exists and differs"):
+    with pytest.raises(FileExistsError, match=r"audit\.toml exists and differs"):
         write_demo(tmp_path)
     assert spec.read_text() == "mine"
     assert not (tmp_path / "data" / "nsw.parquet").exists()

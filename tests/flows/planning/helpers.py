@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pandas as pd
 
-from flows.planning.jobs import Outcome, Trouble
+from flows.errors import attempt
 from flows.planning.pools import plan_pools
 from flows.planning.result_cache import ResultCache
 from flows.planning.transfers import plan_transfers
@@ -19,17 +19,13 @@ from flows.spec import load_spec
 def audit(folder):
     """The summary of a new run of the folder's audit.toml."""
     spec, out = load_spec(folder / "audit.toml"), folder / "svengine-out"
-    cache, catalog = ResultCache(out, out / "spool"), read_catalog(spec, None)
+    cache, catalog = ResultCache(out, spec.name, out / "spool"), read_catalog(spec, None)
 
     def solved(stage):
         assert not stage.mistakes, stage.mistakes
         for job in stage.jobs:
-            outcome = Outcome()
-            try:
-                job.run(outcome)
-            except Exception as error:
-                outcome.troubles = dict.fromkeys(job.keys, Trouble.of(error))
-            cache.record(outcome)
+            found = attempt(job.run)
+            cache.record(found if isinstance(found, dict) else dict.fromkeys(job.keys, found))
         return stage
 
     units = solved(plan_units(spec, catalog, cache))

@@ -6,8 +6,8 @@ import pytest
 
 import svengine as sv
 from flows.planning.check import check_spec
-from flows.spec import SpecError, parse_spec
-from tests.flows.helpers import last_counts, read, trial, write_spec
+from flows.spec import SpecError
+from tests.flows.helpers import last_counts, parse_spec, read, trial, write_spec
 from tests.flows.planning.helpers import audit
 
 STUDIES = """

@@ -7,8 +7,8 @@ from statsmodels.stats.meta_analysis import effectsize_2proportions
 
 import svengine as sv
 from flows.planning.check import check_spec
-from flows.spec import SpecError, parse_spec
-from tests.flows.helpers import SITES_SPEC, read, write_spec
+from flows.spec import SpecError
+from tests.flows.helpers import SITES_SPEC, parse_spec, read, write_spec
 from tests.flows.planning.helpers import audit
 
 TRIALS = pd.DataFrame(

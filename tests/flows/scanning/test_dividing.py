@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from flows.scanning.reading import read_catalog
-from flows.spec import parse_spec
+from tests.flows.helpers import parse_spec
 
 SPEC = """
 name = "fleet"

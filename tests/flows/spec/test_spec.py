@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flows.spec import SpecError, load_spec, parse_spec, salvage_spec
+from flows.spec import SpecError, load_spec, salvage_spec
 from svengine.estimands import KINDS
-from tests.flows.helpers import SITES_SPEC
+from tests.flows.helpers import SITES_SPEC, parse_spec
 
 FOLDER = Path("/audits")
 

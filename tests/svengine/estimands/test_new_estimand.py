@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import gmean
 
 import svengine as sv
-from flows.spec import parse_spec
+from tests.flows.helpers import parse_spec
 from tests.svengine.helpers import simulated
 from tests.test_docs import ROOT, blocks
 

@@ -112,9 +112,9 @@ def test_prune_keeps_what_remaining_runs_use_and_frees_the_rest(warehouse):
     store(warehouse, {"north": "big"}, {"big": unit() | {"curves": {"kl": noise}}})
     store(warehouse, {"north": "k1"}, {}, audit="b")
     store(warehouse, {"north": "k3"}, {"k3": unit()})
-    pruned = prune(warehouse, keep=1)
-    assert pruned.runs == 2
-    assert pruned.bytes_after == warehouse.stat().st_size < pruned.bytes_before - 2_000_000
+    before = warehouse.stat().st_size
+    assert prune(warehouse, keep=1) == 2
+    assert warehouse.stat().st_size < before - 2_000_000
     assert known_keys(warehouse) == {"k1", "k3"}
     assert rows(warehouse, "SELECT run_id, key FROM rankings") == [(3, "k1"), (4, "k3")]
     assert store(warehouse, {"north": "k3"}, {}) == 5

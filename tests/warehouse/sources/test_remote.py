@@ -15,7 +15,7 @@ from deltalake import write_deltalake
 from moto import settings as moto_settings
 
 from flows.errors import SpecError
-from flows.spec import parse_spec
+from tests.flows.helpers import parse_spec
 from tests.warehouse.helpers import HOSTILE, load, values
 from warehouse.errors import SourceError, TransientReadError
 from warehouse.sources import Source, each_file
