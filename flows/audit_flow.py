@@ -1,5 +1,6 @@
 """One run of an audit: read the studies, solve what is new, pool, transfer, store, report."""
 
+import shutil
 from concurrent.futures import Future
 from contextvars import Context, copy_context
 from datetime import UTC, datetime
@@ -22,7 +23,7 @@ from flows.api import api_problem
 from flows.errors import SpecError
 from flows.execution import steps
 from flows.execution.workers import Workers
-from flows.folder import WORK, row_folder, run_lock
+from flows.folder import WORK, run_lock
 from flows.options import Options
 from flows.planning.jobs import Stage, digest
 from flows.planning.pools import plan_pools
@@ -37,6 +38,7 @@ from flows.scanning.known_scans import KnownScans
 from flows.scanning.reading import read_catalog
 from flows.spec import Spec, salvage_spec
 from reports.site import build_report
+from warehouse.atomic import scratch_folder
 
 
 class AuditRun:
@@ -110,7 +112,8 @@ class AuditRun:
         options, out = self.options, self.options.out
         with (
             run_lock(out),
-            row_folder(out) as folder,
+            scratch_folder(out / WORK / "rows") as folder,  # copies of the studies, for the workers
+            stopping.on_stop(partial(shutil.rmtree, folder)),
             Workers(options.workers, options.dask, self._flow) as workers,
         ):
             started_at = datetime.now(UTC)

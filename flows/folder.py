@@ -1,15 +1,11 @@
 """The output folder: its default name, its lock, and its scratch space."""
 
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-
-from flows.stopping import on_stop
 
 DEFAULT_OUT = Path("svengine-out")
 WORK = ".work"
@@ -37,16 +33,3 @@ def run_lock(out: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-@contextmanager
-def row_folder(out: Path) -> Iterator[Path]:
-    """Holds study rows for the workers during one run. Take the run lock first."""
-    folder = out / WORK / "rows"
-    remove = partial(shutil.rmtree, folder, ignore_errors=True)
-    remove()  # left by a run that was killed
-    try:
-        with on_stop(remove):
-            yield private_folder(folder)
-    finally:
-        remove()

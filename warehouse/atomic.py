@@ -1,6 +1,7 @@
 """Writing a file so that it appears whole or not at all."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,13 +12,12 @@ _open_drafts: set[Path] = set()
 
 
 @contextmanager
-def atomic_write(file: Path, private: bool = False, draft: Path | None = None) -> Iterator[Path]:
+def atomic_write(file: Path, private: bool = False) -> Iterator[Path]:
     """Yield a path to write. It takes the place of `file` if the block succeeds.
 
     Args:
         file: Where the result goes. Its folder is made if need be.
         private: Only the owner may read it, from its first byte.
-        draft: The path to yield, on the same disk. By default a new one beside `file`.
 
     >>> from tempfile import TemporaryDirectory
     >>> with TemporaryDirectory() as folder:
@@ -27,7 +27,7 @@ def atomic_write(file: Path, private: bool = False, draft: Path | None = None) -
     ['note.txt']
     """
     file.parent.mkdir(parents=True, exist_ok=True)
-    draft = draft or file.with_name(f"{DRAFT_PREFIX}{uuid4().int}")
+    draft = file.with_name(f"{DRAFT_PREFIX}{uuid4().int}")
     _open_drafts.add(draft)
     try:
         if private:
@@ -43,6 +43,17 @@ def discard_drafts() -> None:
     """For a process that is about to end without leaving its `with` blocks."""
     for draft in list(_open_drafts):
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_folder(folder: Path) -> Iterator[Path]:
+    """An empty folder for its owner alone, while the block lasts. Hold a lock on its name."""
+    shutil.rmtree(folder, ignore_errors=True)  # left by a process that was killed
+    folder.mkdir(mode=0o700)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def sync(path: Path) -> None:

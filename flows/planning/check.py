@@ -46,7 +46,7 @@ def check_spec(path: Path) -> Findings:
             "pools": plan_pools(spec, catalog, units.entries, cache, with_jobs=False),
             "transfers": plan_transfers(spec, catalog, [], cache),
         }
-        accounts = {name: study.rows.account for name, study in catalog.studies.items()}
+        accounts = {name: study.rows.about.account for name, study in catalog.studies.items()}
         counts = {
             name: sum(entry.role != "unlisted" for entry in stage.entries)
             for name, stage in stages.items()

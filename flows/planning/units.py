@@ -139,7 +139,7 @@ class _Planner:
             spec = spec.model_copy(update={"weights": COUNT, "weight_kind": "frequency"})
             columns.append(COUNT)
         if rows.part is None:  # a part's result must not depend on how other parts are spelt
-            read = rows.study.rows.account.notes
+            read = rows.study.rows.about.account.notes
             notes += unique(read.get(name) for name in columns)
         levels = self._levels(rows, columns)
         design = {name: rows.shared_by_rows(getattr(spec, name)) for name in ("cluster", "strata")}

@@ -60,7 +60,7 @@ def store(
     lists["run_passed_over"] = [
         {"study": name, "reason": reason, "rows": rows}
         for name, study in catalog.studies.items()
-        for reason, rows in study.rows.account.set_aside.items()
+        for reason, rows in study.rows.about.account.set_aside.items()
     ]
     for name in ("run_units", "run_problems", "run_studies"):
         for row in lists[name]:
@@ -95,7 +95,7 @@ def _problems(stage: Stage, cache: ResultCache) -> Iterator[Problem]:
 
 def _studies(catalog: Catalog) -> Iterator[Row]:
     for study in catalog.studies.values():
-        account = study.rows.account
+        account = study.rows.about.account
         for each in (Slice(study, part) for part in study.sizes):
             yield {
                 "study": each.name,

@@ -13,7 +13,7 @@ import pandas as pd
 from flows.scanning.columns import estimand_columns
 from flows.spec import EstimandSpec, Spec
 from svengine.errors import DataError, SvengineError, did_you_mean
-from warehouse.sources import COUNT, SharedStudy, Source, Study, load_study
+from warehouse.sources import COUNT, SharedStudy, Source, Study, load_study, share
 
 Levels = dict[str, list[Any]]  # by column
 LevelCounts = dict[str, dict[Any, float]]  # by column: each level's complete rows, in order
@@ -201,7 +201,7 @@ def scan(request: Request, folder: Path | None) -> Scanned:
             if list(counts) != sorted(counts)
         },
         levels=levels,
-        rows=study.share(folder),
+        rows=share(study, folder),
     )
 
 
@@ -223,7 +223,7 @@ def _count_levels(
         levels = study.levels(name)
         codes = pd.Index(levels).get_indexer(frame[name])
         for part, columns in found.items():
-            rows = slice(None) if part is None else study.row_numbers(part)
+            rows = slice(None) if part is None else study.parts[part]
             totals = np.bincount(codes[rows] + 1, counts[rows])[1:]
             present = np.flatnonzero(np.bincount(codes[rows] + 1)[1:])
             columns[name] = {levels[at]: float(totals[at]) for at in present}
@@ -234,7 +234,7 @@ def _empty(study: Study, columns: Collection[str]) -> Iterator[tuple[str, str]]:
     for name in columns if study.parts else ():
         missing = study.arrays[name].is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
         if missing.any():
-            yield from ((p, name) for p in study.parts if missing[study.row_numbers(p)].all())
+            yield from ((p, name) for p in study.parts if missing[study.parts[p]].all())
 
 
 def _coded_arms(study: Study, kinds: Mapping[str, str]) -> Iterator[tuple[str | None, str]]:
@@ -245,7 +245,7 @@ def _coded_arms(study: Study, kinds: Mapping[str, str]) -> Iterator[tuple[str | 
         is_code = (values > 1) | (values < 0)
         if is_code.any():
             yield None, name
-            yield from ((p, name) for p in study.parts if is_code[study.row_numbers(p)].any())
+            yield from ((p, name) for p in study.parts if is_code[study.parts[p]].any())
 
 
 def _unusable(study: Study, columns: Collection[str]) -> Iterator[tuple[str, str]]:

@@ -60,7 +60,7 @@ def _file_for_each_value(source: Source, files: list[Source]) -> Division | None
     bad: dict[str, str] = {}
     for file in files:
         try:
-            values = load_study(file, []).parts
+            values = list(load_study(file, []).parts)
         except TransientReadError:
             raise
         except SourceError as error:

@@ -75,7 +75,7 @@ def _read_alone(request: Request, name: str) -> _File:
     except SourceError as error:
         return _File(None, {}, {"": str(error)})
     filled = (name for name, values in study.arrays.items() if values.null_count < len(values))
-    return _File(study.parts, {name: study.available[name] for name in filled}, study.problems)
+    return _File([*study.parts], {name: study.available[name] for name in filled}, study.problems)
 
 
 def _bad_files(files: dict[str, _File]) -> dict[str, str]:

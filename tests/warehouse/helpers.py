@@ -6,8 +6,7 @@ import pyarrow.parquet as pq
 
 from warehouse.results.query import query
 from warehouse.results.store import store_run
-from warehouse.sources import Source, inspect
-from warehouse.sources.studies.study import load_study
+from warehouse.sources import Source, inspect, load_study
 
 WHEN = datetime(2026, 3, 1, 2, 30, tzinfo=UTC)
 HOSTILE = ["a'b\"; DROP TABLE runs;--", "../x", "<script>", "=1+1"]

@@ -15,7 +15,7 @@ from typing import Any
 import duckdb
 from filelock import FileLock
 
-from warehouse.atomic import atomic_write, sync
+from warehouse.atomic import scratch_folder, sync
 from warehouse.errors import WarehouseError
 from warehouse.results import schema
 from warehouse.sql import Connection, attach, brief, connect, identifier, is_locked
@@ -57,7 +57,7 @@ def edit_warehouse(path: Path, compact: bool = False) -> Iterator[Connection]:
     scratch = path.with_name(f".{path.name}.writing")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_name(f".{path.name}.lock")), _fresh_folder(scratch):
+        with FileLock(path.with_name(f".{path.name}.lock")), scratch_folder(scratch):
             draft = scratch / FILE_NAME
             with connect() as connection:
                 _attach_copy(connection, path, draft)
@@ -117,19 +117,9 @@ def _log_of(path: Path) -> Path:
 def _publish(draft: Path, path: Path) -> None:
     if path.exists():
         shutil.copymode(path, draft)
-    with atomic_write(path, draft=draft):
-        sync(draft)
-        # The draft already holds what the log holds, and the log must not be replayed on top of it.
-        _log_of(path).unlink(missing_ok=True)
+    sync(draft)
+    # The draft already holds what the log holds, and the log must not be replayed on top of it.
+    _log_of(path).unlink(missing_ok=True)
+    draft.replace(path)
     if os.name == "posix":
         sync(path.parent)
-
-
-@contextmanager
-def _fresh_folder(folder: Path) -> Iterator[None]:
-    shutil.rmtree(folder, ignore_errors=True)  # left by a writer that was killed
-    folder.mkdir()
-    try:
-        yield
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)

@@ -1,17 +1,12 @@
 """The warehouse's version, and the migrations that raise it."""
 
-from importlib.resources import files
 from pathlib import Path
 
 from warehouse.errors import WarehouseError
 from warehouse.sql import Connection, identifier
 
 # In order: a warehouse at version N has had the first N applied.
-MIGRATIONS = sorted(
-    (each for each in (files(__package__) / "migrations").iterdir() if each.name.endswith(".sql")),
-    key=lambda each: each.name,
-)
-
+MIGRATIONS = sorted(Path(__file__).parent.glob("migrations/*.sql"))
 _APPLIED = """
 CREATE SCHEMA IF NOT EXISTS store;
 CREATE TABLE IF NOT EXISTS store.migrations (version INTEGER, name VARCHAR, applied_at TIMESTAMP)
@@ -70,7 +65,7 @@ def view_names(connection: Connection) -> list[str]:
 
 
 def _make_views(connection: Connection) -> None:
-    connection.execute((files(__package__) / "views.sql").read_text(encoding="utf-8"))
+    connection.execute(Path(__file__).with_name("views.sql").read_text(encoding="utf-8"))
     for name in view_names(connection):
         view, runs = identifier(name), _RUNS_SHOWN.get(name, _LATEST_WITH_RESULTS)
         connection.execute(f"CREATE OR REPLACE VIEW {view} AS FROM all_runs.{view} {runs}")

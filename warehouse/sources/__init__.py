@@ -9,10 +9,6 @@ from warehouse.sources.locations.files import each_file, file_names
 from warehouse.sources.opening import inspect
 from warehouse.sources.source import Source, SourceKeys, Url
 from warehouse.sources.studies.collapse import COUNT
-from warehouse.sources.studies.study import (
-    MISSING_PART,
-    SharedStudy,
-    Study,
-    gather_levels,
-    load_study,
-)
+from warehouse.sources.studies.fetch import load_study
+from warehouse.sources.studies.shared import SharedStudy, share
+from warehouse.sources.studies.study import MISSING_PART, Study, gather_levels

@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import duckdb
@@ -13,7 +13,7 @@ from duckdb.sqltypes import DuckDBPyType
 from svengine.errors import ColumnError, did_you_mean
 from warehouse.errors import SourceError
 from warehouse.sources.levels import MOST_SPELLINGS, LevelOrder, respelling_note, respellings
-from warehouse.sources.readers.scan import SUBTOTAL, Scan, mentions
+from warehouse.sources.readers.scan import SUBTOTAL, Remarks, Scan, mentions
 from warehouse.sources.source import Kind, Source
 from warehouse.sql import Connection, brief, identifier, literal
 
@@ -53,18 +53,9 @@ class OpenSource:
     scan: Scan
     sql: str
     columns: dict[str, Column]
-    problems: dict[str, str]
-    notes: dict[str, str]
+    remarks: Remarks  # the scan's, under the columns' new names
     order: str = ""
     respelled: set[str] = field(default_factory=set)
-
-    @property
-    def is_table_scan(self) -> bool:
-        """Whether the rows stream from a DuckDB table, with nothing to sort or group."""
-        return self.scan.is_table and not self.order
-
-    def select(self, expressions: list[str]) -> str:
-        return f"SELECT {', '.join(expressions)} FROM ({self.sql}) {self.order}"
 
 
 def no_such_column(source: Source, name: str, known: Collection[str], key: str = "") -> ColumnError:
@@ -126,7 +117,8 @@ def _renamed(connection: Connection, source: Source, scan: Scan) -> OpenSource:
         for each in (scan.remarks.problems, scan.remarks.notes)
     )
     sql = f"SELECT {', '.join(selected)} FROM {scan.sql}"
-    return OpenSource(connection, source, scan, sql, columns, problems, notes, order)
+    remarks = replace(scan.remarks, problems=problems, notes=notes)
+    return OpenSource(connection, source, scan, sql, columns, remarks, order)
 
 
 def _respell(opened: OpenSource, name: str) -> None:
@@ -145,7 +137,7 @@ def _respell(opened: OpenSource, name: str) -> None:
         cases = " ".join(f"WHEN {literal(old)} THEN {literal(new)}" for old, new in changes.items())
         value = f"(CASE {column.sql} {cases} ELSE {column.sql} END) COLLATE NOCASE"
         opened.sql = f"SELECT * REPLACE ({value} AS {column.sql}) FROM ({opened.sql})"
-        opened.notes[name] = respelling_note(name, changes)
+        opened.remarks.notes[name] = respelling_note(name, changes)
         opened.respelled.add(name)
 
 
@@ -166,11 +158,11 @@ def _derive(opened: OpenSource, name: str, expression: str) -> None:
     is_category = name in opened.source.text and name not in opened.columns
     opened.columns[name] = Column(identifier(name), type, _CATEGORY if is_category else None)
     opened.respelled.discard(name)
-    if notes := [note for each, note in opened.notes.items() if mentions(expression, each)]:
-        opened.notes[name] = " ".join(dict.fromkeys(notes))
-    opened.problems.pop(name, None)
+    if notes := [note for each, note in opened.remarks.notes.items() if mentions(expression, each)]:
+        opened.remarks.notes[name] = " ".join(dict.fromkeys(notes))
+    opened.remarks.problems.pop(name, None)
     if problem:
-        opened.problems[name] = problem
+        opened.remarks.problems[name] = problem
 
 
 def _filter(opened: OpenSource, condition: str) -> None:
@@ -229,7 +221,7 @@ def _nan_as_null(value: str, type: DuckDBPyType, needed: bool) -> str:
 
 
 def _problem_in(opened: OpenSource, sql: str) -> str | None:
-    return next((why for name, why in opened.problems.items() if mentions(sql, name)), None)
+    return next((why for name, why in opened.remarks.problems.items() if mentions(sql, name)), None)
 
 
 def reorders(source: Source) -> bool:

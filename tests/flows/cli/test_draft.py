@@ -11,9 +11,8 @@ from flows.cli.draft import draft_spec
 from flows.planning.check import check_spec
 from tests.flows.helpers import parse_spec
 from tests.warehouse.helpers import HOSTILE
-from warehouse.sources import Source
+from warehouse.sources import Source, load_study
 from warehouse.sources.studies import fetch
-from warehouse.sources.studies.study import load_study
 
 
 @pytest.fixture

@@ -165,7 +165,7 @@ def test_a_bad_column_fails_only_what_uses_it(write):
         study.require(["double"])
     with pytest.raises(SourceError, match="'oops'"):
         load(path, ["x"], where="y > 1")
-    assert load(path, ["x"], split_by="y").parts == ["1", "2", "oops"]
+    assert list(load(path, ["x"], split_by="y").parts) == ["1", "2", "oops"]
 
 
 def test_several_files_are_stacked_by_name(write, tmp_path):

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.warehouse.helpers import load
+from warehouse.sources import share
 from warehouse.sources.levels import merged_levels
 from warehouse.sources.studies.study import gather_levels
 
@@ -29,7 +30,7 @@ def test_a_pandas_category_comes_as_pandas_reads_it(tmp_path, ordered, where):
     path = doses(tmp_path / "a.parquet", ordered=ordered)
     study = load(path, where=where, split_by="site")
     levels = gather_levels([{"dose": study.levels("dose")}])
-    for frame in (study.frame(), study.share(tmp_path).frame(part="1", levels=levels)):
+    for frame in (study.frame(), share(study, tmp_path).frame(part="1", levels=levels)):
         pd.testing.assert_series_equal(frame.dose, pd.read_parquet(path).dose)
 
 

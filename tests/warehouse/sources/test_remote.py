@@ -18,7 +18,7 @@ from flows.errors import SpecError
 from tests.flows.helpers import parse_spec
 from tests.warehouse.helpers import HOSTILE, load, values
 from warehouse.errors import SourceError, TransientReadError
-from warehouse.sources import Source, each_file
+from warehouse.sources import Source, each_file, share
 
 rng = np.random.default_rng(0)
 TRIAL = pd.DataFrame(
@@ -60,7 +60,7 @@ def test_one_study_is_the_same_wherever_it_lives_and_a_change_is_seen(tmp_path, 
             load(postgres.url, query="SELECT * FROM trial; -- all", **keys),
         ]
         for study in studies:
-            pd.testing.assert_frame_equal(study.share().frame(), studies[0].frame())
+            pd.testing.assert_frame_equal(share(study).frame(), studies[0].frame())
             assert study.account == studies[0].account
         return {study.fingerprint(study.columns) for study in studies}
 

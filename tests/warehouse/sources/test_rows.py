@@ -6,6 +6,7 @@ import pytest
 
 from tests.warehouse.helpers import load, parquet
 from warehouse.errors import SourceError
+from warehouse.sources import share
 from warehouse.sources.account import (
     ABOVE_HEADER,
     BLANK,
@@ -159,7 +160,7 @@ def test_the_account_adds_up_over_files_and_filters(write, tmp_path):
         write(csv("Survey", HEADER, *ROWS), name)
     assert load(tmp_path).account.sentence() == "2,002 rows: 2,000 read, 2 above the header"
     study = load(parquet(tmp_path / "a.parquet", x=[1, None, 3]), where="x > 1")
-    assert study.share().account.sentence() == "3 rows: 1 read, 2 left out by `where`"
+    assert share(study).about.account.sentence() == "3 rows: 1 read, 2 left out by `where`"
 
 
 @pytest.mark.parametrize("start", [5, 300, 999])

@@ -11,8 +11,7 @@ import pytest
 from svengine.errors import ColumnError, TooLargeError
 from tests.warehouse.helpers import HOSTILE, load, parquet, values
 from warehouse.errors import SourceError, TransientReadError
-from warehouse.sources import Source, inspect
-from warehouse.sources.studies.study import load_study
+from warehouse.sources import Source, inspect, load_study
 
 
 @pytest.fixture
@@ -113,7 +112,7 @@ def test_a_partitioned_folder_gives_its_keys_as_columns(tmp_path):
     table = pa.table({"site": ["a/b c", "z", None], "year": [2020, 2021, 2021], "y": [1, 2, 3]})
     pq.write_to_dataset(table, tmp_path / "data", partition_cols=["site", "year"])
     study = load(tmp_path / "data", split_by="site")
-    assert study.parts == ["a/b c", "z", "(missing)"]
+    assert list(study.parts) == ["a/b c", "z", "(missing)"]
     assert values(study.frame(["y", "year"], "z")) == {"y": [2], "year": [2021]}
 
 
@@ -209,16 +208,15 @@ def test_inspecting_and_unused_columns_compute_no_rows(file):
     assert load_study(source, ["income", "absent"]).columns == {"income": "number"}
 
 
-def test_too_large_a_study_is_refused_with_its_size(tmp_path, database):
+def test_too_large_a_study_is_refused_with_its_size(tmp_path, database, monkeypatch):
+    monkeypatch.setattr("warehouse.sources.studies.fetch.room_for_columns", lambda: 500_000)
     path = parquet(tmp_path / "a.parquet", x=np.arange(50_000), y=np.zeros(50_000))
     with pytest.raises(TooLargeError, match=r"0\.8 MB.*`where`"):
-        load_study(Source(name="study", path=path), ["x", "y"], max_bytes=500_000)
-    assert (
-        load_study(Source(name="study", path=path, where="x < 9"), ["x", "y"], 500_000).rows() == 9
-    )
+        load_study(Source(name="study", path=path), ["x", "y"])
+    assert load_study(Source(name="study", path=path, where="x < 9"), ["x", "y"]).rows() == 9
     endless = Source(name="study", path=database, query="FROM range(1000000) AS t(x)")
     with pytest.raises(TooLargeError):
-        load_study(endless, ["x"], max_bytes=500_000)
+        load_study(endless, ["x"])
 
 
 def test_a_table_with_long_texts_is_read_past_the_limit_of_a_plain_scan(tmp_path):

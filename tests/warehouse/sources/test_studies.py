@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from svengine.errors import ColumnError
 from tests.warehouse.helpers import HOSTILE, load, parquet, values
 from warehouse.errors import SourceError
-from warehouse.sources.studies import study as studies
+from warehouse.sources import share
+from warehouse.sources.studies import fetch as fetching
 from warehouse.sources.studies.study import gather_levels
 
 ROWS = st.lists(
@@ -56,7 +57,7 @@ def test_a_part_is_the_same_as_a_file_of_its_rows(tmp_path_factory, rows):
     ],
 )
 def test_parts_are_named_plainly_in_natural_order(tmp_path, column, parts):
-    assert load(parquet(tmp_path / "a.parquet", site=column), split_by="site").parts == parts
+    assert list(load(parquet(tmp_path / "a.parquet", site=column), split_by="site").parts) == parts
 
 
 def test_appending_to_one_site_changes_only_its_fingerprint(file):
@@ -114,16 +115,16 @@ def test_require_names_the_file_and_a_near_match(file):
 @pytest.mark.parametrize(("mapped", "scans"), [(True, 0), (False, 1)])
 def test_a_worker_scans_at_most_once_for_all_parts(file, tmp_path, monkeypatch, mapped, scans):
     study = load(file, split_by="site")
-    sent = pickle.dumps(study.share(tmp_path / "rows" if mapped else None))
-    calls, fetch = [], studies.fetch
-    monkeypatch.setattr(studies, "fetch", lambda *args: calls.append(args) or fetch(*args))
+    sent = pickle.dumps(share(study, tmp_path if mapped else None))
+    calls, read = [], fetching.read_small_parquet
+    monkeypatch.setattr(fetching, "read_small_parquet", lambda *a: calls.append(a) or read(*a))
     for part in (*study.parts, None):
         pd.testing.assert_frame_equal(pickle.loads(sent).frame(part=part), study.frame(part=part))
     assert len(calls) == scans
 
 
 def test_a_worker_refuses_a_file_that_changed_since_planning(file):
-    shared = load(file).share()
+    shared = share(load(file))
     parquet(file, site=[1], y=[1], g=["m"])
     with pytest.raises(SourceError, match="changed while the audit ran"):
         shared.frame()
@@ -131,9 +132,8 @@ def test_a_worker_refuses_a_file_that_changed_since_planning(file):
 
 def test_a_study_without_room_for_its_copy_is_read_from_its_source(file, tmp_path, monkeypatch):
     study, folder = load(file), tmp_path / "rows"
-    first = study.share(folder)
-    [copies] = folder.iterdir()
-    size = copies.stat().st_size
+    folder.mkdir()
+    first = share(study, folder)
 
     def fill_the_disk(stream, schema):
         stream.write(bytes(1 << 20))
@@ -141,8 +141,8 @@ def test_a_study_without_room_for_its_copy_is_read_from_its_source(file, tmp_pat
 
     with monkeypatch.context() as patch:
         patch.setattr("pyarrow.ipc.new_stream", fill_the_disk)
-        second = study.share(folder)
+        second = share(study, folder)
     assert second.copy is None
-    assert copies.stat().st_size < size + 64
-    for shared in (first, second, study.share(folder)):
+    assert list(folder.iterdir()) == [first.copy]
+    for shared in (first, second, share(study, folder)):
         pd.testing.assert_frame_equal(shared.frame(), study.frame())

@@ -87,17 +87,17 @@ def _fetch_postgres(connection: Connection, cursor: Any, wanted: Wanted) -> Scan
     if query := _query_of(source):
         rows = "(" + re.sub(r";\s*(--.*\s*)?$", "", query) + "\n)"
     else:
-        tables = _fetch_all(cursor, _POSTGRES_TABLES)
+        tables = cursor.execute(_POSTGRES_TABLES).fetchall()
         rows = ".".join(map(identifier, _choose_table(source, {row: row[2] for row in tables})[:2]))
     cursor.execute(f"SELECT * FROM {rows} AS rows LIMIT 0")
     names = cursor.fetch_arrow_table().column_names
     used = [name for name in names if wanted(name)] or names[:1]
     oids = ", ".join(f"pg_typeof(rows.{identifier(name)})::oid" for name in used)
     no_rows = f"(SELECT) AS one LEFT JOIN (SELECT * FROM {rows} AS rows LIMIT 0) AS rows ON true"
-    types = _fetch_all(cursor, _POSTGRES_TYPE.format(f"(SELECT ARRAY[{oids}] FROM {no_rows})"))
+    cursor.execute(_POSTGRES_TYPE.format(f"(SELECT ARRAY[{oids}] FROM {no_rows})"))
 
     selected, decimals, remarks = [], [], Remarks()
-    for name, (category, type, labels) in zip(used, types, strict=True):
+    for name, (category, type, labels) in zip(used, cursor.fetchall(), strict=True):
         is_plain = category in "NBTA" or type.startswith(("date", "timestamp"))
         selected.append(
             identifier(name) + ("::numeric" if type == "money" else "" if is_plain else "::text")
@@ -128,11 +128,6 @@ def _address(url: str, password: str | None) -> str:
     if "connect_timeout" not in url and "PGCONNECT_TIMEOUT" not in os.environ:
         added.append(f"connect_timeout={_CONNECT_SECONDS}")  # the default waits for ever
     return f"{url}{'&' if '?' in url else '?'}{'&'.join(added)}".removesuffix("?").removesuffix("&")
-
-
-def _fetch_all(cursor: Any, sql: str) -> list[tuple[Any, ...]]:
-    cursor.execute(sql)
-    return cursor.fetchall()
 
 
 def _query_of(source: Source) -> str | None:

@@ -98,7 +98,10 @@ def codes_of(array: pa.Array, levels: Sequence[Any]) -> np.ndarray:
 
 
 def for_pandas(array: pa.Array, levels: Sequence[Any] | None = None) -> Any:
-    """Numbers and dates as a numpy array, and text or given `levels` as a Categorical."""
+    """Numbers and dates as a numpy array, and text or given `levels` as a Categorical.
+
+    Any levels that those lack follow them, so that no value is lost as missing.
+    """
     if is_text(array):
         indices = _indices(array)
         codes, present = pd.factorize(indices[indices >= 0], sort=True)
@@ -106,9 +109,11 @@ def for_pandas(array: pa.Array, levels: Sequence[Any] | None = None) -> Any:
         compact[indices >= 0] = codes
         own = array.dictionary.take(present).to_pylist()
         values = pd.Categorical.from_codes(compact, own, array.type.ordered, validate=False)
-        return values.set_categories(_covering(levels, own)) if _suits(levels, str) else values
-    if _suits(levels, int | float) and not pa.types.is_timestamp(array.type):
-        covering = _covering(levels, levels_of(array))
+        if levels and isinstance(levels[0], str):
+            return values.set_categories(list(dict.fromkeys([*levels, *own])))
+        return values
+    if levels and isinstance(levels[0], int | float) and not pa.types.is_timestamp(array.type):
+        covering = list(dict.fromkeys([*levels, *levels_of(array)]))
         return pd.Categorical.from_codes(codes_of(array, covering), covering)
     if array.null_count and _has_long_integers(array):
         return pd.Int64Dtype().__from_arrow__(array)  # as floats, identifiers would merge
@@ -154,12 +159,3 @@ def _has_long_integers(array: pa.Array) -> bool:
     if not pa.types.is_integer(array.type):
         return False
     return any(abs(end or 0) > _EXACT_IN_FLOAT for end in pc.min_max(array).as_py().values())
-
-
-def _suits(levels: Sequence[Any] | None, kind: Any) -> bool:
-    return levels is not None and len(levels) > 0 and isinstance(levels[0], kind)
-
-
-def _covering(levels: Sequence[Any] | None, own: list[Any]) -> list[Any]:
-    """The shared levels, then any that they lack, so that no value is lost as missing."""
-    return list(dict.fromkeys([*(levels or ()), *own]))

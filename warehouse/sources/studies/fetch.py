@@ -1,9 +1,7 @@
 """Pulling an open source's columns into memory, in the few types that the statistics need."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import cast
 
 import duckdb
@@ -24,6 +22,7 @@ from warehouse.sources.readers.text.values import stray_word_in
 from warehouse.sources.source import Kind, Source
 from warehouse.sources.studies.collapse import COUNT, collapsed, is_worth_collapsing
 from warehouse.sources.studies.columns import is_text, packed, respelled, rows_by_level
+from warehouse.sources.studies.study import Study
 
 _BATCH_ROWS = 65_536  # between two checks of the memory
 _FLOAT_DIGITS = 15  # a float keeps so many
@@ -33,39 +32,25 @@ _REMEDY = "Narrow it with `where`, use fewer columns, or divide it into several 
 _Rows = tuple[dict[str, list[pa.Array]], int]  # each column's batches, and the number of rows
 
 
-@dataclass(frozen=True)
-class About:
-    """All that is known of a study but its values."""
+def load_study(source: Source, columns: Iterable[str], collapse: bool = False) -> Study:
+    """Read those of `columns` that the source has, and its `split_by` column.
 
-    source: Source
-    size: int  # in rows, before any collapsing
-    available: dict[str, Kind]  # all the source's columns, fetched or not
-    problems: dict[str, str]  # why a fetched column cannot be used
-    account: Account
-
-
-def fetch(
-    source: Source, wanted: Collection[str], max_bytes: int | None, collapse: bool = False
-) -> tuple[About, dict[str, pa.Array]]:
-    """Those of the wanted columns that the source has, and COUNT if its rows were collapsed."""
-    room = room_for_columns() if max_bytes is None else max_bytes
+    `collapse` allows a long source's identical rows to come once each. The study then has the
+    column COUNT, which is to be used as a frequency weight.
+    """
+    wanted, room = dict.fromkeys([*columns, *filter(None, [source.split_by])]), room_for_columns()
     if small := read_small_parquet(Wanted(source, wanted), room):
         table, kinds, orders = small
-        chunks, size = _collect(source, table.to_batches(), table.column_names, room)
-        return _finish(source, chunks, size, kinds, Remarks(orders=orders), set())
+        rows = _collect(source, table.to_batches(), table.column_names, room)
+        return _finish(source, rows, kinds, Remarks(orders=orders), set())
     with open_source(source, wanted) as opened:
-        columns = {name: opened.columns[name] for name in wanted if name in opened.columns}
-        chunks, size = (collapse and _distinct_rows(opened, columns, room)) or _all_rows(
-            opened, columns, room
-        )
-        remarks = Remarks(
-            opened.problems,
-            {name: column.order for name, column in columns.items() if column.order},
-            opened.notes,
-            opened.scan.remarks.set_aside + Counter({FILTERED: _filtered(opened, size)}),
-        )
+        used = {name: opened.columns[name] for name in wanted if name in opened.columns}
+        rows = (collapse and _distinct_rows(opened, used, room)) or _all_rows(opened, used, room)
+        if source.where:
+            opened.remarks.set_aside[FILTERED] = _size(opened) - rows[1]
+    opened.remarks.orders = {name: column.order for name, column in used.items() if column.order}
     kinds = {name: column.kind for name, column in opened.columns.items()}
-    return _finish(source, chunks, size, kinds, remarks, opened.respelled)
+    return _finish(source, rows, kinds, opened.remarks, opened.respelled)
 
 
 def _distinct_rows(opened: OpenSource, columns: dict[str, Column], room: int) -> _Rows | None:
@@ -86,23 +71,24 @@ def _distinct_rows(opened: OpenSource, columns: dict[str, Column], room: int) ->
 
 def _all_rows(opened: OpenSource, columns: dict[str, Column], room: int) -> _Rows:
     names = list(columns)
-    _refuse_early(opened, len(names), room)
-    sql = opened.select([*map(_converted, columns.values())] or ["true"])
+    # Files and tables know their number of rows, so most sources need no scan to be refused.
+    if not opened.scan.is_computed and 8 * _size(opened) * len(names) > room:
+        needed = 8 * _count(opened, f"({opened.sql})") * len(names)
+        require_room(opened.source.path, needed, room, _REMEDY)
+    values = ", ".join(map(_converted, columns.values())) or "true"
+    sql = f"SELECT {values} FROM ({opened.sql}) {opened.order}"
 
     def collect() -> _Rows:
         batches = opened.connection.sql(sql).to_arrow_reader(_BATCH_ROWS)
         return _collect(opened.source, batches, names, room)
 
-    if opened.is_table_scan:  # DuckDB keeps all that it reads of a table, up to its limit
+    # DuckDB keeps all that it reads of a table, up to its limit. A sort needs the room.
+    if opened.scan.is_table and not opened.order:
         opened.connection.execute(f"SET memory_limit = '{_SCAN_MEGABYTES + len(names)}MB'")
         with suppress(duckdb.Error, pa.ArrowException, OSError):  # long texts need more
             return collect()
         opened.connection.execute("RESET memory_limit")
     return collect()
-
-
-def _filtered(opened: OpenSource, kept: int) -> int:
-    return _size(opened) - kept if opened.source.where else 0
 
 
 def _size(opened: OpenSource) -> int:
@@ -112,13 +98,6 @@ def _size(opened: OpenSource) -> int:
 
 def _count(opened: OpenSource, rows: str) -> int:
     return opened.connection.execute(f"SELECT count(*) FROM {rows}").fetchall()[0][0]
-
-
-def _refuse_early(opened: OpenSource, width: int, room: int) -> None:
-    """Files and tables know their number of rows, so most sources need no scan to be refused."""
-    if not opened.scan.is_computed and 8 * _size(opened) * width > room:
-        needed = 8 * _count(opened, f"({opened.sql})") * width
-        require_room(opened.source.path, needed, room, _REMEDY)
 
 
 def _collect(
@@ -144,13 +123,13 @@ def _collect(
 
 def _finish(
     source: Source,
-    chunks: dict[str, list[pa.Array]],
-    size: int,
+    rows: _Rows,
     kinds: dict[str, Kind],
     remarks: Remarks,
     respelled_in_sql: set[str],
-) -> tuple[About, dict[str, pa.Array]]:
+) -> Study:
     """Give each column its levels, and see whether it can be used."""
+    chunks, size = rows
     arrays: dict[str, pa.Array] = {}
     problems: dict[str, str] = {}
     counts = pa.concat_arrays(chunks.pop(COUNT)) if COUNT in chunks else None
@@ -175,7 +154,7 @@ def _finish(
         problems |= {name: problem} if problem else {}
         give_back_memory(size)
     arrays = {name: arrays[name] for name in names}
-    set_aside = dict(sorted(remarks.set_aside.items()))
+    set_aside = {reason: n for reason, n in sorted(remarks.set_aside.items()) if n}
     # What was made of a column that `where` uses bears on every other.
     filters = [note for name, note in remarks.notes.items() if mentions(source.where or "", name)]
     notes = {
@@ -186,7 +165,10 @@ def _finish(
     account = Account(size + sum(set_aside.values()), set_aside, notes)
     if counts is not None:
         arrays[COUNT], kinds[COUNT] = counts, "number"
-    return About(source, size, kinds, problems, account), arrays
+    study = Study(source, size, kinds, problems, account, arrays)
+    if source.split_by and not is_text(arrays[source.split_by]):  # any text can name a part
+        study.require([source.split_by])
+    return study
 
 
 def _converted(column: Column) -> str:

@@ -3,12 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property, lru_cache
+from functools import cached_property
 from hashlib import sha256
-from pathlib import Path
-from threading import Lock
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 import pandas as pd
@@ -21,8 +18,6 @@ from warehouse.sources.query import no_such_column
 from warehouse.sources.source import Kind, Source
 from warehouse.sources.studies.collapse import COUNT
 from warehouse.sources.studies.columns import codes_of, digests_of, for_pandas, is_text, levels_of
-from warehouse.sources.studies.copies import Copy, MappedCopy, write_copy
-from warehouse.sources.studies.fetch import About, fetch
 
 MISSING_PART = "(missing)"
 MAX_PARTS = 100_000  # more come from a split by an identifier
@@ -30,17 +25,21 @@ MAX_PARTS = 100_000  # more come from a split by an identifier
 Levels = Mapping[str, Sequence[Any]]
 
 
+@dataclass
 class Study:
     """The columns that an audit uses. In every method, `part=None` means all rows."""
 
-    def __init__(self, about: About, arrays: dict[str, pa.Array]) -> None:
-        self.about, self.arrays = about, arrays
-        self.source, self.size, self.account = about.source, about.size, about.account
-        self.available, self.problems = about.available, about.problems
-        self._digests: dict[tuple[str, bool], dict[str | None, bytes]] = {}
+    source: Source
+    size: int  # in rows, before any collapsing
+    available: dict[str, Kind]  # all the source's columns, fetched or not
+    problems: dict[str, str]  # why a fetched column cannot be used
+    account: Account
+    arrays: dict[str, pa.Array]  # with COUNT, if its rows were collapsed
+    _digests: dict[tuple[str, bool], dict[Any, bytes]] = field(default_factory=dict, init=False)
 
     @cached_property
-    def _rows(self) -> dict[str, np.ndarray]:
+    def parts(self) -> dict[str, np.ndarray]:
+        """Where each part's rows are among all the study's, from 0."""
         split_by = self.source.split_by
         return _split(self.source, self.arrays[split_by]) if split_by else {}
 
@@ -48,14 +47,10 @@ class Study:
     def columns(self) -> dict[str, Kind]:
         return {name: self.available[name] for name in self.arrays}
 
-    @property
-    def parts(self) -> list[str]:
-        return list(self._rows)
-
     def rows(self, part: str | None = None) -> int:
         if part is None:
             return self.size
-        rows = self._rows[part]
+        rows = self.parts[part]
         return int(self.arrays[COUNT].to_numpy()[rows].sum()) if COUNT in self.arrays else len(rows)
 
     def require(self, columns: Iterable[str]) -> None:
@@ -68,10 +63,6 @@ class Study:
 
     def levels(self, column: str) -> list[Any]:
         return levels_of(self.arrays[column])
-
-    def row_numbers(self, part: str) -> np.ndarray:
-        """Where the part's rows are among all the study's, from 0."""
-        return self._rows[part]
 
     def fingerprint(self, columns: Iterable[str], part: str | None = None) -> str:
         """A digest of these columns' names, and of their values in these rows."""
@@ -91,7 +82,7 @@ class Study:
             name for name in (self.arrays if columns is None else columns) if name in self.available
         ]
         self.require(names)
-        rows = None if part is None else pa.array(self._rows[part])
+        rows = None if part is None else pa.array(self.parts[part])
         data = {
             name: for_pandas(
                 self.arrays[name] if rows is None else self.arrays[name].take(rows),
@@ -103,69 +94,13 @@ class Study:
             data, index=None if data else pd.RangeIndex(self.rows(part)), copy=False
         )
 
-    def share(self, folder: Path | None = None) -> "SharedStudy":
-        """A small stand-in to send to workers.
-
-        With a folder, they map a copy that is written there. Without, each reads the source.
-        """
-        copy = None if folder is None else write_copy(self.arrays, folder)
-        columns = list(self.arrays)
-        held = len(self.arrays[COUNT]) if COUNT in self.arrays else self.size
-        return SharedStudy(self.about, columns, held, self.fingerprint(columns), copy)
-
     def _digest(self, name: str, part: str | None) -> bytes:
         whole = part is None
         if (name, whole) not in self._digests:
-            groups: Mapping[Any, Any] = {None: slice(None)} if whole else self._rows
+            groups: Mapping[Any, Any] = {None: slice(None)} if whole else self.parts
             digests = digests_of(self.arrays[name], list(groups.values()))
             self._digests[name, whole] = dict(zip(groups, digests, strict=True))
         return self._digests[name, whole][part]
-
-
-@dataclass(frozen=True)
-class SharedStudy:
-    """A study as a worker sees it. Its rows are opened once in each process."""
-
-    about: About = field(compare=False, repr=False)
-    columns: list[str] = field(compare=False)
-    held: int = field(compare=False)  # its rows, or its distinct rows if it was collapsed
-    fingerprint: str = field(compare=False)
-    copy: Copy | None = field(compare=False, default=None)
-    identity: str = field(default_factory=lambda: uuid4().hex)
-
-    @property
-    def account(self) -> Account:
-        return self.about.account
-
-    def frame(
-        self,
-        columns: Iterable[str] | None = None,
-        part: str | None = None,
-        levels: Levels | None = None,
-    ) -> pd.DataFrame:
-        with _opening:
-            study, mapped = _open_shared(self)
-        frame = study.frame(columns, part, levels)
-        if mapped and part is None:  # a column that had to be converted would be held twice
-            mapped.release()
-        return frame
-
-
-def load_study(
-    source: Source, columns: Iterable[str], max_bytes: int | None = None, collapse: bool = False
-) -> Study:
-    """Read those of `columns` that the source has, and its `split_by` column.
-
-    Args:
-        max_bytes: The most memory that the columns may take. By default, a share of what is free.
-        collapse: Allows a long source's identical rows to come once each. The study then has the
-            column COUNT, which is to be used as a frequency weight.
-    """
-    wanted = dict.fromkeys([*columns, *filter(None, [source.split_by])])
-    study = Study(*fetch(source, wanted, max_bytes, collapse))
-    if source.split_by and not is_text(study.arrays[source.split_by]):  # any text can name a part
-        study.require([source.split_by])
-    return study
 
 
 def gather_levels(each_study: Iterable[Levels]) -> dict[str, list[Any]]:
@@ -182,23 +117,6 @@ def gather_levels(each_study: Iterable[Levels]) -> dict[str, list[Any]]:
         name: merged_levels([each for each in found if each and isinstance(each[0], str)] or found)
         for name, found in listings.items()
     }
-
-
-_opening = Lock()  # so that a worker's threads do not each read the same source
-
-
-@lru_cache(maxsize=2)  # a transfer needs two at once
-def _open_shared(shared: SharedStudy) -> tuple[Study, MappedCopy | None]:
-    if shared.copy is not None:
-        mapped = MappedCopy(shared.copy)
-        return Study(shared.about, mapped.arrays), mapped
-    study = load_study(shared.about.source, shared.columns, collapse=COUNT in shared.columns)
-    if study.fingerprint(shared.columns) != shared.fingerprint:
-        raise SourceError(
-            f"{study.source.path} changed while the audit ran, or a worker sees another file "
-            "under that name. Run the audit again."
-        )
-    return study, None
 
 
 def _split(source: Source, array: pa.Array) -> dict[str, np.ndarray]:
