@@ -24,7 +24,7 @@ _SHORTEST_CURVE = 3  # the first curve takes at least one part in so many of a s
 CURVE_BOX = (860, 560)  # twice the pixels of a download, so that whole numbers are fine enough
 
 
-class Tree(NamedTuple):
+class ForestRow(NamedTuple):
     """A row of a forest plot. One without a value is a heading, or gives its reason as `text`."""
 
     label: str
@@ -36,24 +36,40 @@ class Tree(NamedTuple):
     style: str = "dot"  # or "diamond", "range" or "heading"
 
 
-def strip(tree: Tree, scale: Scale, lines: Markup, radius: float = 4) -> Markup:
+def forest_row(
+    say: Notation, label: str, *numbers: float | None, size: str = "", style: str = "dot"
+) -> ForestRow:
+    """A row of a value and its interval's ends, which its text repeats."""
+    value, low, high = numbers
+    text = say.interval(low, high) if value is None else say.estimate(value, low, high)
+    return ForestRow(label, value, low, high, text, size, style)
+
+
+def with_interval(value: float | None, error: float | None) -> tuple[float | None, ...]:
+    """A value, and the ends of its 95% interval if it has a standard error."""
+    if value is None or error is None:
+        return value, None, None
+    return value, value - Z95 * error, value + Z95 * error
+
+
+def strip(row: ForestRow, scale: Scale, lines: Markup, radius: float = 4) -> Markup:
     """A row's cell in a forest plot, over the vertical `lines` that all its rows share.
 
     It holds only numbers, and a page has many, so no template is spent on it.
     """
     marks, shapes = "", []
-    if tree.low is not None and tree.high is not None:
-        style = "wide-span" if tree.style == "range" else "span"
-        ends = f'x1="{scale(tree.low)}%" x2="{scale(tree.high)}%"'
+    if row.low is not None and row.high is not None:
+        style = "wide-span" if row.style == "range" else "span"
+        ends = f'x1="{scale(row.low)}%" x2="{scale(row.high)}%"'
         marks = f'<line class="{style}" {ends} y1="50%" y2="50%"/>'
         # An end that is off the scale gets an arrowhead.
-        shapes += [(0.0, "M-3 0 5-5v10z")] * (tree.low < scale.low)
-        shapes += [(100.0, "M3 0-5-5v10z")] * (tree.high > scale.high)
-    if tree.value is not None and scale.low <= tree.value <= scale.high:
-        if tree.style == "diamond":
-            shapes.append((scale(tree.value), "M-7 0 0-7 7 0 0 7z"))
+        shapes += [(0.0, "M-3 0 5-5v10z")] * (row.low < scale.low)
+        shapes += [(100.0, "M3 0-5-5v10z")] * (row.high > scale.high)
+    if row.value is not None and scale.low <= row.value <= scale.high:
+        if row.style == "diamond":
+            shapes.append((scale(row.value), "M-7 0 0-7 7 0 0 7z"))
         else:
-            marks += f'<circle class="dot" cx="{scale(tree.value)}%" cy="50%" r="{radius}"/>'
+            marks += f'<circle class="dot" cx="{scale(row.value)}%" cy="50%" r="{radius}"/>'
     for x, path in shapes:
         marks += f'<svg x="{x}%" y="50%"><path class="dot" d="{path}"/></svg>'
     return Markup(
@@ -183,12 +199,14 @@ def sparkline(estimates: Sequence[float], low: float | None, high: float | None)
     return "M" + " ".join(f"{i * step} {16 - y(v) * 0.16:.0f}" for i, v in enumerate(estimates))
 
 
-def forest_scale(trees: Sequence[Tree], shown: Iterable[float | None], notation: Notation) -> Scale:
+def forest_scale(
+    rows: Sequence[ForestRow], shown: Iterable[float | None], notation: Notation
+) -> Scale:
     """Shows all of `shown`, and every estimate and interval end that is not far out.
 
     One wild study would otherwise squeeze all the others into a line.
     """
-    ends = sorted(finite(end for tree in trees for end in (tree.low, tree.high)))
+    ends = sorted(finite(end for row in rows for end in (row.low, row.high)))
     quarter = len(ends) // 4
     core = Scale.around([*ends[quarter : len(ends) - quarter], *shown], notation)
-    return core.towards([*(tree.value for tree in trees), *ends])
+    return core.towards([*(row.value for row in rows), *ends])

@@ -11,7 +11,7 @@ from html import escape
 from markupsafe import Markup
 
 from reports import words
-from reports.charts import CurveChart, Tree
+from reports.charts import CurveChart, ForestRow
 from reports.scales import Scale, Tick
 from reports.stored import Row
 
@@ -34,54 +34,54 @@ def download(file: str, what: str, svg: str) -> Markup:
 
 
 def forest_svg(
-    heading: str, result: Row, size: str, trees: Sequence[Tree], scale: Scale, size_name: str
+    heading: str, result: Row, size: str, rows: Sequence[ForestRow], scale: Scale, size_name: str
 ) -> str:
     """Labels, a plot 300 pixels wide, the estimates, and a column called `size_name`."""
-    left = 36 + 7 * min(max(len(tree.label) for tree in trees), _LONGEST_LABEL)
-    texts = (len(tree.text) for tree in trees if tree.value is not None)
+    left = 36 + 7 * min(max(len(row.label) for row in rows), _LONGEST_LABEL)
+    texts = (len(row.text) for row in rows if row.value is not None)
     numbers = left + 330 + 7 * max(texts, default=0)
-    right, bottom = numbers + 68, 24 + 20 * len(trees)
+    right, bottom = numbers + 68, 24 + 20 * len(rows)
     body = [
         _text(numbers, 14, "Estimate [95%]", _RIGHT + _BOLD),
         _text(right, 14, size_name, _RIGHT + _BOLD),
     ]
     if result.threshold is not None:
-        at = left + 3 * scale(result.threshold)
-        body.append(f"<path d='M{at:.1f} 20V{bottom}' {_THRESHOLD}/>")
-    for row, tree in enumerate(trees):
-        drawn = _labels(tree, numbers, right) + _marks(tree, scale, left)
-        body.append(f"<g transform='translate(0 {34 + 20 * row})'>{drawn}</g>")
+        x = left + 3 * scale(result.threshold)
+        body.append(f"<path d='M{x:.1f} 20V{bottom}' {_THRESHOLD}/>")
+    for at, row in enumerate(rows):
+        drawn = _labels(row, numbers, right) + _marks(row, scale, left)
+        body.append(f"<g transform='translate(0 {34 + 20 * at})'>{drawn}</g>")
     body.append(_x_axis(scale.ticks(), left, 300, bottom, words.axis_name(result)))
     return _sheet(right + 12, bottom + 48, words.caption(heading, result, size, right + 12), body)
 
 
-def _labels(tree: Tree, numbers: int, right: int) -> str:
-    label = tree.label
+def _labels(row: ForestRow, numbers: int, right: int) -> str:
+    label = row.label
     if len(label) > _LONGEST_LABEL:
         label = label[: _LONGEST_LABEL - 1] + "…"
-    if tree.style == "heading":
-        test = _text(right, 4, tree.text, _RIGHT + " font-style='italic'")
+    if row.style == "heading":
+        test = _text(right, 4, row.text, _RIGHT + " font-style='italic'")
         return _text(12, 4, label, _BOLD) + test
-    is_reason = tree.value is None and tree.low is None
+    is_reason = row.value is None and row.low is None
     return (
-        _text(24 if tree.style == "dot" else 12, 4, label)
-        + _text(numbers, 4, tree.text, _RIGHT + " font-size='10'" * is_reason)
-        + _text(right, 4, tree.size, _RIGHT)
+        _text(24 if row.style == "dot" else 12, 4, label)
+        + _text(numbers, 4, row.text, _RIGHT + " font-size='10'" * is_reason)
+        + _text(right, 4, row.size, _RIGHT)
     )
 
 
-def _marks(tree: Tree, scale: Scale, left: int) -> str:
+def _marks(row: ForestRow, scale: Scale, left: int) -> str:
     """The interval, with an arrowhead at an end that is off the scale, and the estimate."""
     line, shapes = "", []
-    if tree.low is not None and tree.high is not None:
-        width = "stroke-width='8' opacity='.45'" if tree.style == "range" else "stroke-width='1.5'"
-        start, end = left + 3 * scale(tree.low), left + 3 * scale(tree.high)
+    if row.low is not None and row.high is not None:
+        width = "stroke-width='8' opacity='.45'" if row.style == "range" else "stroke-width='1.5'"
+        start, end = left + 3 * scale(row.low), left + 3 * scale(row.high)
         line = f"<path d='M{start:.1f} 0H{end:.1f}' stroke='{_BLUE}' {width}/>"
-        shapes += [f"M{left - 3} 0l8-4v8z"] * (tree.low < scale.low)
-        shapes += [f"M{left + 303} 0l-8-4v8z"] * (tree.high > scale.high)
-    if tree.value is not None and scale.low <= tree.value <= scale.high:
-        shape = "m-7 0l7-7 7 7-7 7z" if tree.style == "diamond" else "m-3-3h6v6h-6z"
-        shapes.append(f"M{left + 3 * scale(tree.value):.1f} 0{shape}")
+        shapes += [f"M{left - 3} 0l8-4v8z"] * (row.low < scale.low)
+        shapes += [f"M{left + 303} 0l-8-4v8z"] * (row.high > scale.high)
+    if row.value is not None and scale.low <= row.value <= scale.high:
+        shape = "m-7 0l7-7 7 7-7 7z" if row.style == "diamond" else "m-3-3h6v6h-6z"
+        shapes.append(f"M{left + 3 * scale(row.value):.1f} 0{shape}")
     return line + "".join(f"<path d='{shape}' fill='{_BLUE}'/>" for shape in shapes)
 
 

@@ -3,14 +3,17 @@
 The warehouse and the terminal have every message in full. Each stored row passes through a
 `Redactor` on its way to a page or a download. A message puts whatever it takes from the data in
 quotes, and another library's words after "Details:". Numbers, terms and contrasts are also caught
-without quotes.
+without quotes. A result that rests on so few rows that its numbers are, in effect, those rows' own
+values keeps its place and its verdict, and loses its numbers.
 """
 
 import re
 from collections.abc import Iterable
 from copy import copy
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from svengine.display.headline import FEWEST_SHOWN, ONE_ROW_NOTES, SLOPE, too_few_in_words
 
 HIDDEN = "…"
 
@@ -34,6 +37,13 @@ _NAMES = {"term", "label", "contrast", "description", "moderator"}
 _NAMES |= {"headline", "next_step", "change_summary"}
 _MESSAGES = {"reason", "note", "notes", "effect_note", "error_note", "why", "left_out", "overlap"}
 _PATHS = {"spec", "source"}
+# For a row of `store.units`.
+RESTS_ON_FEW = f"""coalesce(
+    n < {FEWEST_SHOWN}
+    OR regexp_matches(error_note, '{ONE_ROW_NOTES}') AND NOT contains(shown_scale, '{SLOPE}'),
+    false
+)"""
+_SET_IN_THE_SPEC = ("threshold", "cutoff")
 
 
 def without_folders(text: str) -> str:
@@ -120,6 +130,14 @@ class Redactor:
         ours = _FOREIGN_ERROR.sub(r"\1. The `failures` view has the details.", ours)
         return _MEASUREMENT.sub(lambda m: m[0] if self._is_known(m[0]) else HIDDEN, ours)
 
+    def compares_few(self, row: Any) -> bool:
+        """Whether a redacted row's term or contrast names a level of hardly any rows."""
+        names = f"{row.term} {getattr(row, 'contrast', '')}"
+        return any(
+            each.rows is not None and each.rows < FEWEST_SHOWN and self.aliases[each.level] in names
+            for each in self.within(row.estimand, row.term).rare_levels
+        )
+
     def _quotation(self, match: re.Match[str]) -> str:
         inside = match[0][1:-1]
         return match[0] if inside in ".,;" or self._is_known(inside) else f"'{HIDDEN}'"
@@ -127,3 +145,15 @@ class Redactor:
     def _occurs(self, text: str) -> bool:
         whole = rf"(?<!\w){re.escape(text)}(?!\w)"
         return text in self._known and re.search(whole, self._known) is not None
+
+
+def withhold(unit: Any) -> Any:
+    """A row of `rankings` without its numbers."""
+    numbers = [name for name, value in unit._asdict().items() if isinstance(value, float)]
+    hidden = {*numbers, "rows_to_drop", "worst_direction", "finding", "stated_shift", "notes"}
+    return unit._replace(
+        **dict.fromkeys(hidden.intersection(unit._fields).difference(_SET_IN_THE_SPEC)),
+        withheld=True,
+        headline=too_few_in_words(unit),
+        reason=unit.error_note or "",
+    )

@@ -1,7 +1,7 @@
 """Building the report of one run from the warehouse."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,6 @@ from filelock import FileLock
 from reports import names
 from reports.folder import FOLDER_NAME, INDEX, RUN_LIST, ReportFolder
 from reports.rendering import ASSETS, render
-from reports.spread import Spread
 from reports.stored import Row, StoredRun, choose_run, grouped, read_runs
 from reports.views.links import Links
 from reports.views.overview import overview, stamp
@@ -26,10 +25,13 @@ from warehouse.sql import Connection
 
 KEPT_RUNS = 10  # of each audit; older runs are rebuilt on request
 _BATCH = 250  # unit pages whose details are in memory at once
+_UNIT_TABLES = ("s_values", "cells", "movers", "curves")
 _POOL_TABLES = ("pool_directions", "pool_studies", "pool_moderators", "pool_backtests")
 _TRANSFER_TABLES = ("balance", "transfer_changes")
 
 View = Callable[[], dict[str, Any]]
+# Like `map`, by which a caller lends its worker processes. Its arguments may have to be pickled.
+Spread = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
 
 _log = logging.getLogger(__name__)
 
@@ -44,10 +46,12 @@ def build_report(out: Path, run_id: int | None = None, spread: Spread | None = N
     Every other report in the folder is brought up to date too, and those of deleted runs go.
     With `spread`, other processes open the warehouse too, so nothing may write to it meanwhile.
     """
+    if not out.is_dir():
+        raise ReportError(f"There is no warehouse in {out}. Run an audit first, or check --out.")
     path = out / FOLDER_NAME
     try:
         # The warehouse is opened under the lock, so that the last build sees the last run.
-        with _lock(out), open_warehouse(out / FILE_NAME) as connection:
+        with FileLock(out / f".{FOLDER_NAME}.lock"), open_warehouse(out / FILE_NAME) as connection:
             runs = read_runs(connection)
             _write_report(ReportFolder(path), connection, runs, choose_run(runs, run_id), spread)
     except OSError as error:
@@ -56,12 +60,6 @@ def build_report(out: Path, run_id: int | None = None, spread: Spread | None = N
             "stored, and `svengine report` builds the report from them."
         ) from error
     return path / INDEX
-
-
-def _lock(out: Path) -> FileLock:
-    if not out.is_dir():
-        raise ReportError(f"There is no warehouse in {out}. Run an audit first, or check --out.")
-    return FileLock(out / f".{FOLDER_NAME}.lock")
 
 
 def _write_report(
@@ -140,10 +138,11 @@ def _draw_units_elsewhere(path: Path, run: Row, pages: list[UnitPage]) -> None:
 
 
 def _draw_units(folder: ReportFolder, stored: StoredRun, pages: list[UnitPage]) -> None:
-    details = stored.unit_details([page.unit.key for page in pages])
+    details = [stored.by_key(table, (page.unit.key for page in pages)) for table in _UNIT_TABLES]
     ranges = stored.by_key("pool_ranges", {page.pool for page in pages if page.pool})
     for page in pages:
-        template, view = "unit.html", partial(unit_page, page, details, ranges[page.pool or ""])
+        own = (table[page.unit.key] for table in details)
+        template, view = "unit.html", partial(unit_page, page, ranges[page.pool or ""], *own)
         if page.unit.withheld:
             template, view = "withheld.html", partial(page._asdict)
         folder.write(page.name, _result_page(template, page.unit, view))

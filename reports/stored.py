@@ -2,14 +2,12 @@
 
 from collections import defaultdict, namedtuple
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any
 
 import pyarrow as pa
 
-from reports.redaction import RareLevel, Redactor
-from reports.withholding import RESTS_ON_FEW, compares_few, withhold
+from reports.redaction import RESTS_ON_FEW, RareLevel, Redactor, withhold
 from svengine.data.binning import MIN_CELL_ROWS
 from svengine.display import Notation
 from svengine.display.headline import FEWEST_SHOWN
@@ -59,10 +57,6 @@ _TRENDS = f"""
 _EVER_WITHHELD = f"""
     SELECT DISTINCT study, estimand, term FROM store.run_units JOIN store.units USING (key)
     WHERE {RESTS_ON_FEW} AND run_id IN (SELECT run_id FROM store.runs WHERE audit = $1)
-"""
-_POOLS_AND_TRANSFERS = """
-    SELECT count(*) AS results FROM (SELECT run_id FROM store.run_pools
-        UNION ALL SELECT run_id FROM store.run_transfers) WHERE run_id = $1
 """
 _CURVES = f"""
     SELECT key, along, list(kl ORDER BY kl) AS kl,
@@ -123,16 +117,6 @@ def choose_run(runs: list[Row], run_id: int | None) -> Row:
     raise ArgumentError(f"There is no run {run_id}. {did_you_mean('', known)}")
 
 
-@dataclass(frozen=True)
-class UnitDetails:
-    """The tables behind a batch of unit pages."""
-
-    s_values: ByKey
-    cells: ByKey
-    movers: ByKey
-    curves: ByKey
-
-
 class StoredRun:
     """One run's results, each part read when it is first needed."""
 
@@ -155,20 +139,24 @@ class StoredRun:
         few = set(map(tuple, self._read(_EVER_WITHHELD, self.run.audit))) if changes else set()
         return [
             each._replace(estimate=None, estimate_before=None)
-            if (each.study, each.estimand, each.term) in few or compares_few(each, self.redactor)
+            if (each.study, each.estimand, each.term) in few or self.redactor.compares_few(each)
             else each
             for each in changes
         ]
 
     def by_key(self, table: str, keys: Iterable[str]) -> ByKey:
-        """The rows that a stored table holds for each of these results."""
-        return self._grouped(f"FROM store.{table} WHERE {_WANTED} ORDER BY ordinal", keys)
+        """The rows that a stored table holds for each of these results. A curve is one row."""
+        wanted = pa.table({"key": pa.array(list(keys), pa.string())})
+        self.connection.register("wanted_keys", wanted)
+        sql = f"FROM store.{table} WHERE {_WANTED} ORDER BY ordinal"
+        rows = self._read(_CURVES if table == "curves" else sql) if wanted.num_rows else []
+        return grouped(rows, lambda row: row.key)
 
     @cached_property
     def units(self) -> list[Row]:
         """The `rankings` view, with each unit's finding, its adjusted s, and what can move it."""
         units = self._read(_UNITS, self.run.run_id)
-        return [withhold(u) if u.withheld or compares_few(u, self.redactor) else u for u in units]
+        return [withhold(u) if u.withheld or self.redactor.compares_few(u) else u for u in units]
 
     @cached_property
     def studies(self) -> list[Row]:
@@ -186,7 +174,7 @@ class StoredRun:
     @cached_property
     def pools(self) -> list[Row]:
         pools = self._named_like_units(self.view("meta_analyses"))
-        return [each for each in pools if not compares_few(each, self.redactor)]
+        return [each for each in pools if not self.redactor.compares_few(each)]
 
     @cached_property
     def pool_directions(self) -> ByKey:
@@ -198,26 +186,18 @@ class StoredRun:
             each
             for each in self._named_like_units(self.view("transfers"))
             if min(each.n, each.n_target or FEWEST_SHOWN) >= FEWEST_SHOWN
-            and not compares_few(each, self.redactor)
+            and not self.redactor.compares_few(each)
         ]
 
     def count_withheld(self) -> int:
         """Of the pools and transfers, which are left out whole."""
-        [(stored,)] = self._read(_POOLS_AND_TRANSFERS, self.run.run_id)
-        return int(stored) - len(self.pools) - len(self.transfers)
+        stored = len(self.view("meta_analyses")) + len(self.view("transfers"))
+        return stored - len(self.pools) - len(self.transfers)
 
     def trends(self) -> dict[tuple[str, str, str], list[float]]:
         """By study, estimand and term: the estimates of the last few runs, oldest first."""
         rows = self._read(_TRENDS, self.run.audit, self.run.run_id)
         return {(study, estimand, term): estimates for study, estimand, term, estimates in rows}
-
-    def unit_details(self, keys: Sequence[str]) -> UnitDetails:
-        return UnitDetails(
-            s_values=self.by_key("s_values", keys),
-            cells=self.by_key("cells", keys),
-            movers=self.by_key("movers", keys),
-            curves=self._grouped(_CURVES, keys),
-        )
 
     def ranking_table(self) -> pa.Table:
         """In full precision, but for an estimate that is one row's own value."""
@@ -241,11 +221,6 @@ class StoredRun:
 
     def _read(self, sql: str, *params: object) -> list[Row]:
         return _rows(self.connection, sql, params, self.redactor)
-
-    def _grouped(self, sql: str, keys: Iterable[str]) -> ByKey:
-        wanted = pa.table({"key": pa.array(list(keys), pa.string())})
-        self.connection.register("wanted_keys", wanted)
-        return grouped(self._read(sql) if wanted.num_rows else [], lambda row: row.key)
 
 
 def grouped(rows: Iterable[Row], key: Callable[[Row], Any]) -> defaultdict[Any, list[Row]]:

@@ -15,7 +15,6 @@ from flows.scanning.dividing import divide
 from flows.scanning.known_scans import KnownScans, key_of
 from flows.scanning.salvage import scan_or_salvage
 from flows.spec import Spec
-from reports.spread import Spread
 
 
 def _in_turn(step: Callable[[Request], object], requests: Sequence[Request]) -> list[object]:
@@ -26,7 +25,7 @@ def read_catalog(
     spec: Spec,
     folder: Path | None,
     known: KnownScans | None = None,
-    spread: Spread = _in_turn,
+    spread: Callable[..., list[Any]] = _in_turn,
     unused_too: bool = False,
     near_rows: Callable[..., Any] = operator.call,
 ) -> Catalog:

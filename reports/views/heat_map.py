@@ -24,8 +24,7 @@ _UNTESTED = Cell("noise", "untested")
 _NO_FLIP = Cell("noise", "no flip")
 
 
-@dataclass(frozen=True)
-class HeatRow:
+class HeatRow(NamedTuple):
     estimand: str
     label: str
     page: str
@@ -40,23 +39,16 @@ class HeatMap:
     findings: Counter[str] = field(default_factory=Counter)  # by direction, those with none too
 
     @property
-    def estimands(self) -> list[str]:
-        return sorted({row.estimand for row in self.rows})
-
-    @property
     def directions(self) -> list[str]:
         """Those with the most findings first, where a phone shows them without a swipe."""
         return [along for along, _ in self.findings.most_common(MAX_MAP_COLUMNS)]
 
 
-@dataclass(frozen=True)
-class Heat:
-    maps: list[HeatMap]
-    rows_left_out: int
+def heat_maps(stored: StoredRun, links: Links) -> tuple[list[HeatMap], int]:
+    """A row for each pool and each whole study's unit. Past the limit, findings come first.
 
-
-def heat_maps(stored: StoredRun, links: Links) -> Heat:
-    """A row for each pool and each whole study's unit. Past the limit, findings come first."""
+    Also gives the number of rows that are left out.
+    """
     wholes = [unit for unit in stored.units if unit.parent is None and not unit.withheld]
     pools = [pool for pool in stored.pools if stored.pool_directions[pool.key]]
     total = len(wholes) + len(pools)
@@ -73,7 +65,7 @@ def heat_maps(stored: StoredRun, links: Links) -> Heat:
     for row in sorted(rows, key=lambda row: row.estimand):
         if row.cells:
             _place(row, maps)
-    return Heat(maps, total - len(rows))
+    return maps, total - len(rows)
 
 
 def _place(row: HeatRow, maps: list[HeatMap]) -> None:

@@ -17,6 +17,12 @@ from svengine.display import Notation, format_list
 EARLIER_RUNS = 5  # that an overview lists; the list of runs has them all
 _ALARMS_OF_A_KIND = 3
 
+_MEND_FAILURES = "Mend the failures, which hide results."
+_STEPS = {
+    "violated": "Act on the violated results: they are on the wrong side now.",
+    "fragile": "Check the group that each fragile result names before using it elsewhere.",
+    "undetermined": "Open an undetermined result to see what would settle it.",
+}
 _CHANGES = {
     "reversed": ("reversal", "reversals"),
     "recovered": ("recovered result", "recovered results"),
@@ -52,7 +58,7 @@ def overview(own: StoredRun, shown: StoredRun, links: Links, runs: list[Row]) ->
         "csv": names.run_name(run, "ranking", "csv"),
         "stamp": stamp(run, runs),
         "run": run,
-        "shown_run": shown.run,
+        "shown": shown,
         "versions": json.loads(run.versions or "{}"),
         "links": links,
         "headline": _headline(counts, len(shown.pools), len(failures) * (shown is own)),
@@ -68,11 +74,6 @@ def overview(own: StoredRun, shown: StoredRun, links: Links, runs: list[Row]) ->
         "estimands": sorted({unit.estimand for unit in units}),
         "timelines": _timelines(units),
         "heat": heat_maps(shown, links),
-        "pools": shown.pools,
-        "transfers": shown.transfers,
-        "withheld": shown.count_withheld(),
-        "studies": shown.studies,
-        "set_aside": shown.rows_set_aside,
         "earlier_runs": [(each, None) for each in earlier],
         "other_audits": other_audits,
     }
@@ -123,16 +124,8 @@ def _headline(counts: Counter[str], pools: int, failures: int) -> str:
 
 
 def _next_step(counts: Counter[str], failures: bool) -> str:
-    steps = {
-        "Mend the failures, which hide results.": failures,
-        "Act on the violated results: they are on the wrong side now.": counts["violated"],
-        "Check the group that each fragile result names before using it elsewhere.": counts[
-            "fragile"
-        ],
-        "Open an undetermined result to see what would settle it.": counts["undetermined"],
-    }
-    due = [step for step, applies in steps.items() if applies][:2]
-    return " ".join(due) or "Open a result for its forecast and its own next step."
+    due = [_MEND_FAILURES] * failures + [_STEPS[each] for each in _STEPS if counts[each]]
+    return " ".join(due[:2]) or "Open a result for its forecast and its own next step."
 
 
 def _change_summary(changes: list[Row]) -> str:

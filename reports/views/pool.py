@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from reports import words
-from reports.charts import Z95, Tree, forest_scale, timeline
+from reports.charts import Z95, ForestRow, forest_row, forest_scale, timeline, with_interval
 from reports.scales import Scale, finite
 from reports.stored import Row
 from reports.views.links import Links
@@ -38,12 +38,12 @@ def pool_page(
     withheld = {unit.study for unit in members if unit.withheld}
     used = sorted((s for s in studies if not s.left_out), key=lambda s: -s.estimate)
     pooled = [study for study in used if study.study not in withheld]
-    forest = [(s, _tree(s, units.get(s.study), say), units.get(s.study)) for s in pooled]
-    trees = [tree for _, tree, _ in forest]
+    forest = [(s, _forest_row(s, units.get(s.study), say), units.get(s.study)) for s in pooled]
+    forest_rows = [row for _, row, _ in forest]
     in_turn = _most_influential(pooled, pool, say) if pool.k > 2 else []
     directions = sorted(directions, key=lambda d: (not d.significant, d.p_combined or 0))
     # A study that is known only from a table counts too, if it was pooled.
-    published = [tree for _, tree, unit in forest if unit is None]
+    published = [row for _, row, unit in forest if unit is None]
     happened = already_happened(pool, members, published)
     ends = [pool.ci_low, pool.ci_high, pool.threshold]
     return {
@@ -56,17 +56,15 @@ def pool_page(
             pool, _opposing(pool, members, published) if happened else [], moderators
         ),
         "timeline": timeline(members),
-        "fixed": say.estimate(
-            *(pool.fixed_estimate + z * pool.fixed_std_error for z in (0, -Z95, Z95))
-        ),
+        "fixed": say.estimate(*with_interval(pool.fixed_estimate, pool.fixed_std_error)),
         "summary": _summary(pool, say),
         "forest": forest,
-        "trees": trees,
+        "forest_rows": forest_rows,
         "rows": 0 if published else sum(units[study.study].n for study in used),
         "many": len(forest) >= MANY_STUDIES,
         # From two or three studies, the prediction interval would dwarf every study's own.
         "scale": forest_scale(
-            trees, ends + [pool.pi_low, pool.pi_high] * (pool.k > 3), say
+            forest_rows, ends + [pool.pi_low, pool.pi_high] * (pool.k > 3), say
         ).towards([pool.forecast_low, pool.forecast_high]),
         "heaviest": max(study.weight for study in used),
         "withheld": len(used) - len(pooled),
@@ -83,13 +81,11 @@ def pool_page(
     }
 
 
-def _tree(study: Row, unit: Row | None, say: Notation) -> Tree:
-    margin = Z95 * study.std_error
-    low, high = study.estimate - margin, study.estimate + margin
+def _forest_row(study: Row, unit: Row | None, say: Notation) -> ForestRow:
+    numbers = with_interval(study.estimate, study.std_error)
     if unit is not None and unit.estimate == study.estimate:  # pooling may turn a contrast round
-        low, high = unit.estimate_low, unit.estimate_high
-    text = say.estimate(study.estimate, low, high)
-    return Tree(study.study, study.estimate, low, high, text, words.weight(study.weight))
+        numbers = unit.estimate, unit.estimate_low, unit.estimate_high
+    return forest_row(say, study.study, *numbers, size=words.weight(study.weight))
 
 
 def _log_kls(direction: Row) -> list[float | None]:
@@ -98,25 +94,23 @@ def _log_kls(direction: Row) -> list[float | None]:
     return [math.log(kl) if kl and _LEAST_KL < kl < math.inf else None for kl in kls]
 
 
-def _summary(pool: Row, say: Notation) -> list[Tree]:
+def _summary(pool: Row, say: Notation) -> list[ForestRow]:
     """The rows of the forest plot that sum up the studies."""
     pooled = pool.estimate, pool.ci_low, pool.ci_high
-    ranges = {
-        "Forecast for a new study": (pool.forecast_low, pool.forecast_high),
-        "Prediction interval": (pool.pi_low, pool.pi_high),
-    }
-    return [Tree("Pooled, random effects", *pooled, say.estimate(*pooled), style="diamond")] + [
-        Tree(name, None, low, high, say.interval(low, high), style="range")
-        for name, (low, high) in ranges.items()
-        if low is not None
+    forecast = pool.forecast_low, pool.forecast_high
+    rows = [
+        forest_row(say, "Pooled, random effects", *pooled, style="diamond"),
+        forest_row(say, "Forecast for a new study", None, *forecast, style="range"),
+        forest_row(say, "Prediction interval", None, pool.pi_low, pool.pi_high, style="range"),
     ]
+    return [row for row in rows if row.value is not None or row.low is not None]
 
 
-def _most_influential(studies: list[Row], pool: Row, say: Notation) -> list[Tree]:
+def _most_influential(studies: list[Row], pool: Row, say: Notation) -> list[ForestRow]:
     refitted = [study for study in studies if study.loo_estimate is not None]
     refitted.sort(key=lambda study: -abs(study.loo_estimate - pool.estimate))
     return [
-        Tree(s.study, *fit, say.estimate(*fit), format_number(s.loo_tau2))
+        ForestRow(s.study, *fit, say.estimate(*fit), format_number(s.loo_tau2))
         for s in sorted(refitted[:MAX_LEFT_OUT_IN_TURN], key=lambda study: -study.loo_estimate)
         for fit in [(s.loo_estimate, s.loo_ci_low, s.loo_ci_high)]
     ]
@@ -126,22 +120,24 @@ def _wrong_side_is_above(pool: Row) -> bool:
     return bool(pool.expect == "below" if pool.expect else pool.estimate < pool.threshold)
 
 
-def _intervals(members: list[Row], published: list[Tree]) -> list[Tree]:
+def _intervals(members: list[Row], published: list[ForestRow]) -> list[ForestRow]:
     usable = (unit for unit in members if not (unit.error_note or unit.withheld))
-    return [Tree(u.study, u.estimate, u.estimate_low, u.estimate_high) for u in usable] + published
+    return [
+        ForestRow(u.study, u.estimate, u.estimate_low, u.estimate_high) for u in usable
+    ] + published
 
 
-def _opposing(pool: Row, members: list[Row], published: list[Tree]) -> list[str]:
+def _opposing(pool: Row, members: list[Row], published: list[ForestRow]) -> list[str]:
     """The studies clearly on the wrong side, or else opposite the pooled estimate, worst first."""
     sign = 1 if _wrong_side_is_above(pool) else -1
     beyond = {
-        tree.label: sign * ((tree.low if sign > 0 else tree.high) - pool.threshold)
-        for tree in _intervals(members, published)
+        row.label: sign * ((row.low if sign > 0 else row.high) - pool.threshold)
+        for row in _intervals(members, published)
     }
     return sorted((study for study in beyond if beyond[study] > 0), key=lambda s: -beyond[s])
 
 
-def already_happened(pool: Row, members: list[Row], published: list[Tree]) -> str:
+def already_happened(pool: Row, members: list[Row], published: list[ForestRow]) -> str:
     """How many studies oppose it, if that is more than luck."""
     count, total = len(_opposing(pool, members, published)), len(_intervals(members, published))
     if count <= (0 if pool.expect else _BY_CHANCE * total):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reports import words
-from reports.charts import Z95, Tree
+from reports.charts import ForestRow, forest_row, with_interval
 from reports.stored import Row
 from svengine.data.binning import MIN_CELL_ROWS
 from svengine.display import format_p, range_labels
@@ -26,7 +26,7 @@ class Subgroups(NamedTuple):
     result: Row
     differ: bool
     test: str  # of interaction, in words
-    rows: list[tuple[Row, Tree]]
+    rows: list[tuple[Row, ForestRow]]
     by_weight: bool  # whether they are listed by how much they matter
     too_small: int  # cells that are left out, since so few rows could be identified
     left_out: int
@@ -53,21 +53,18 @@ def _of(unit: Row, result: Row, cells: list[Row], differ: bool) -> Subgroups:
     if not by_weight:
         chosen.sort(key=lambda pair: pair[0].ordinal)
     test = "" if result.p_interaction is None else f"interaction p {format_p(result.p_interaction)}"
-    rows = [(cell, _tree(cell, name, unit)) for cell, name in chosen]
+    rows = [(cell, _forest_row(cell, name, unit)) for cell, name in chosen]
     return Subgroups(
         result, differ, test, rows, by_weight, len(cells) - len(named), len(named) - len(rows)
     )
 
 
-def _tree(cell: Row, name: str, unit: Row) -> Tree:
+def _forest_row(cell: Row, name: str, unit: Row) -> ForestRow:
     say, size = words.notation(unit), words.whole(cell.n)
     reason = cell.effect_note or "It cannot be estimated in this subgroup."
     if cell.effect is None or "a single row" in reason:  # the latter would give that row away
-        return Tree(name, text=reason, size=size)
-    if cell.effect_se is None:
-        return Tree(name, cell.effect, text=say.value(cell.effect), size=size)
-    low, high = cell.effect - Z95 * cell.effect_se, cell.effect + Z95 * cell.effect_se
-    return Tree(name, cell.effect, low, high, say.estimate(cell.effect, low, high), size)
+        return ForestRow(name, text=reason, size=size)
+    return forest_row(say, name, *with_interval(cell.effect, cell.effect_se), size=size)
 
 
 def _weight(cell: Row, unit: Row) -> float:

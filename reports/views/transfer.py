@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from reports import words
-from reports.charts import Z95, Tree
+from reports.charts import Z95, ForestRow, forest_row, with_interval
 from reports.scales import Scale, finite
 from reports.stored import Row
 from reports.views.links import Links
@@ -33,8 +33,8 @@ def transfer_page(
     # A fifth of a standard deviation at least, so that a close match does not look like a gap.
     widest_gap = max(map(abs, finite([0.2, *(v for b in balance for v in (b.before, b.after))])))
     plain = say if t.shown_as == "percent" else Notation()  # a change is no ratio and no date
-    trees = [] if t.method == "risk" else _comparison(t, say)
-    ends = [v for tree in trees if tree.label != _WIDENED for v in tree[1:4]]
+    forest_rows = [] if t.method == "risk" else _comparison(t, say)
+    ends = [v for row in forest_rows if row.label != _WIDENED for v in row[1:4]]
     return {
         "transfer": t,
         "where": _where(t),
@@ -42,7 +42,7 @@ def transfer_page(
         "headline": _risk_headline(t) if t.method == "risk" else _headline(t, say, balance),
         "trust": _trust(t),
         "step": _next_step(t),
-        "trees": trees,
+        "forest_rows": forest_rows,
         "scale": Scale.around([*ends, t.threshold], say).towards([t.pi_low, t.pi_high]),
         "loss_scale": Scale(0, max(finite([t.naive_loss, t.loss]), default=0) or 1),
         "balance": [(_moment(row, t), row, _gap_closed(row), _mean(row)) for row in balance],
@@ -52,28 +52,19 @@ def transfer_page(
     }
 
 
-def _comparison(t: Row, say: Notation) -> list[Tree]:
+def _comparison(t: Row, say: Notation) -> list[ForestRow]:
     """The forecast first, then what it may be held against."""
 
-    def fitted(label: str, value: float | None, error: float | None) -> Tree:
-        if value is None or error is None:
-            return Tree(label, value)
-        return Tree(label, value, value - Z95 * error, value + Z95 * error)
-
-    trees = [
-        Tree("Forecast", t.forecast_estimate, t.forecast_low, t.forecast_high, style="range"),
-        fitted("The target’s own estimate", t.target_estimate, t.target_std_error),
-        Tree("If only these covariates differed", t.estimate, t.ci_low, t.ci_high),
-        Tree(_WIDENED, None, t.pi_low, t.pi_high, style="range"),
-        fitted("Source as it stands", t.naive, t.naive_std_error),
+    forecast = t.forecast_estimate, t.forecast_low, t.forecast_high
+    own = with_interval(t.target_estimate, t.target_std_error)
+    rows = [
+        forest_row(say, "Forecast", *forecast, style="range"),
+        forest_row(say, "The target’s own estimate", *own),
+        forest_row(say, "If only these covariates differed", t.estimate, t.ci_low, t.ci_high),
+        forest_row(say, _WIDENED, None, t.pi_low, t.pi_high, style="range"),
+        forest_row(say, "Source as it stands", *with_interval(t.naive, t.naive_std_error)),
     ]
-    return [
-        tree._replace(
-            text=say.interval(*tree[2:4]) if tree.value is None else say.estimate(*tree[1:4])
-        )
-        for tree in trees
-        if finite(tree[1:4])
-    ]
+    return [row for row in rows if finite(row[1:4])]
 
 
 def _where(t: Row) -> str:
@@ -146,12 +137,10 @@ def _next_step(t: Row) -> str:
     return f"Plan for the whole range. To narrow it, measure the outcome in {_where(t)}."
 
 
-def _change(row: Row, say: Notation) -> Tree:
+def _change(row: Row, say: Notation) -> ForestRow:
     label = _PARTS.get(row.kind, f"Mix of {row.part}")
-    values = row.change, row.low, row.high
-    return Tree(
-        label, *values, say.estimate(*values), style="diamond" if row.kind in _PARTS else "dot"
-    )
+    style = "diamond" if row.kind in _PARTS else "dot"
+    return forest_row(say, label, row.change, row.low, row.high, style=style)
 
 
 def _mean(row: Row) -> Callable[[float], str]:

@@ -6,9 +6,9 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from reports import words
-from reports.charts import Tree, curve_charts, forest_scale, timeline
+from reports.charts import ForestRow, curve_charts, forest_row, forest_scale, timeline
 from reports.scales import Scale
-from reports.stored import Row, StoredRun, UnitDetails, grouped
+from reports.stored import Row, StoredRun, grouped
 from reports.views.links import Link, Links
 from reports.views.subgroups import subgroups
 from svengine.data.binning import MIN_CELL_ROWS
@@ -45,22 +45,24 @@ def plan_unit_page(unit: Row, stored: StoredRun, links: Links) -> UnitPage:
     )
 
 
-def unit_page(page: UnitPage, details: UnitDetails, ranges: list[Row]) -> dict[str, Any]:
+def unit_page(page: UnitPage, ranges: list[Row], *details: list[Row]) -> dict[str, Any]:
+    """`details` are the unit's own s-values, cells, movers and curves."""
     unit, say = page.unit, words.notation(page.unit)
-    s_values = details.s_values[unit.key]
+    s_values, cells, movers, all_curves = details
     [overall] = (result for result in s_values if result.along == OVERALL)
     directions = sorted((r for r in s_values if r.along != OVERALL), key=_urgency)
-    curves = {curve.along: curve for curve in details.curves[unit.key] if _moves(curve)}
+    curves = {curve.along: curve for curve in all_curves if _moves(curve)}
     traced = [(r, curves[r.along]) for r in directions if r.along in curves and r.movable]
-    groups = subgroups(unit, directions, grouped(details.cells[unit.key], lambda c: c.along))
+    groups = subgroups(unit, directions, grouped(cells, lambda c: c.along))
     interval = unit.estimate, unit.estimate_low, unit.estimate_high
     if unit.error_note:
         interval = unit.estimate, None, None
-    whole = Tree("All rows", *interval, say.estimate(*interval), words.whole(unit.n), "diamond")
-    trees = [whole]
+    forest_rows = [
+        forest_row(say, "All rows", *interval, size=words.whole(unit.n), style="diamond")
+    ]
     for group in groups:
-        trees.append(Tree(group.result.along, text=group.test, style="heading"))
-        trees += [tree for _, tree in group.rows]
+        forest_rows.append(ForestRow(group.result.along, text=group.test, style="heading"))
+        forest_rows += [row for _, row in group.rows]
     return page._asdict() | {
         "real_range": _real_range(unit, ranges),
         "timeline": timeline(page.parts),
@@ -70,12 +72,12 @@ def unit_page(page: UnitPage, details: UnitDetails, ranges: list[Row]) -> dict[s
         "s_scale": Scale(0, 1),
         "subgroups": groups,
         "subgroups_left_out": sum(each.movable for each in directions) - len(groups),
-        "trees": trees,
-        "scale": forest_scale(trees, [*interval, unit.threshold], say),
+        "forest_rows": forest_rows,
+        "scale": forest_scale(forest_rows, [*interval, unit.threshold], say),
         "curves": curve_charts(traced[:MAX_CURVES], unit),
         "curves_left_out": len(traced[MAX_CURVES:]),
         "any_shift": curve_charts([(overall, curves[OVERALL])] if OVERALL in curves else [], unit),
-        "movers": _movers(details.movers[unit.key], unit, overall),
+        "movers": _movers(movers, unit, overall),
         "noted": [result for result in (overall, *directions) if result.note],
     }
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from reports.charts import Tree, forest_scale
+from reports.charts import ForestRow, forest_scale
 from reports.scales import Scale
 from svengine.display import Notation
 
@@ -40,6 +40,6 @@ def test_a_ratio_is_marked_as_a_ratio(low, width):
 
 def test_one_wild_study_does_not_squeeze_the_forest():
     estimates = [0.8, 0.9, 1.0, 1.1, 1.2, 400.0]
-    trees = [Tree("", each, each - 0.3, each + 0.3) for each in estimates]
-    scale = forest_scale(trees, [0.0, 1.0], Notation())
+    forest_rows = [ForestRow("", each, each - 0.3, each + 0.3) for each in estimates]
+    scale = forest_scale(forest_rows, [0.0, 1.0], Notation())
     assert scale.low < 0 and 1.5 < scale.high < 2
