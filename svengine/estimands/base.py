@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
 
-from svengine.data.arms import Arms
+from svengine.data.arms import Arms, Level, two_arms
 from svengine.data.sample import Sample, Sampling, draw_sample
 from svengine.errors import ArgumentError
 from svengine.estimands.keys import SpecKey, keys_of
@@ -62,7 +62,12 @@ class Estimand(ABC):
     @property
     @abstractmethod
     def columns(self) -> tuple[str, ...]:
-        """Every column that it reads, the outcome first."""
+        """Every column that it reads, those of the outcome first."""
+
+    @property
+    def outcomes(self) -> tuple[str, ...]:
+        """The columns that together are its outcome, such as a time and an event."""
+        return self.columns[:1]
 
     @property
     def required(self) -> tuple[str, ...]:
@@ -157,7 +162,7 @@ class Estimand(ABC):
         return Quantity(
             noun=self.noun,
             label=title[0].lower() + title[1:] if title[1:2].islower() else title,
-            outcome=str(self.columns[0]),
+            outcome=str(self.outcomes[0]),
             contrast="" if arms is None else arms.contrast,
             scale=self.scale,
             shown_as=self.shown_as(sample),
@@ -203,6 +208,35 @@ class Estimand(ABC):
     def spec_keys(cls) -> dict[str, SpecKey]:
         """Its arguments as a spec gives them."""
         return keys_of(cls)
+
+
+class OptionalArms(Estimand):
+    """A quantity of all the rows or, given a column `arm`, its difference between two arms.
+
+    A subclass gives `outcomes` in place of `columns`.
+    """
+
+    arm: str | None
+    control: Level | None
+
+    def __post_init__(self) -> None:
+        if self.control is not None and not self.arm:
+            raise ArgumentError("control is a value of the column `arm`, which is not given.")
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*self.outcomes, *self.categorical)
+
+    @property
+    def categorical(self) -> tuple[str, ...]:
+        return (self.arm,) if self.arm else ()
+
+    @property
+    def forecast_family(self) -> Family:
+        return "effect" if self.arm else "mean"
+
+    def arms(self, sample: Sample) -> Arms | None:
+        return two_arms(sample, self.arm, self.control) if self.arm else None
 
 
 def time_unit(sample: Sample, column: str, difference: bool = False) -> ShownAs:

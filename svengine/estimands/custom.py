@@ -17,7 +17,7 @@ from svengine.models.base import Model
 from svengine.models.functional import EquationsModel, FunctionalModel
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True)
 class Custom(Estimand):
     """Your own estimand. Give `equations` with `start`, or `function` with `gradient`.
 
@@ -40,42 +40,25 @@ class Custom(Estimand):
     Reference: Stefanski and Boos (2002), "The calculus of M-estimation".
     """
 
-    inputs: tuple[str, ...]
-    equations: Function | None
-    start: tuple[float, ...]
-    index: int
-    function: Function | None
-    gradient: Function | None
+    columns: Sequence[str] = ()  # type: ignore[assignment]  # it is made a tuple below
+    equations: Function | None = None
+    start: Sequence[float] | None = None
+    index: int = 0
+    function: Function | None = None
+    gradient: Function | None = None
     kind = term = "custom"
     cost = 50.0
 
-    def __init__(
-        self,
-        columns: Sequence[str],
-        equations: Function | None = None,
-        start: Sequence[float] | None = None,
-        index: int = 0,
-        function: Function | None = None,
-        gradient: Function | None = None,
-    ) -> None:
-        given = [each is not None for each in (equations, start, function, gradient)]
+    def __post_init__(self) -> None:
+        given = [x is not None for x in (self.equations, self.start, self.function, self.gradient)]
         if given not in ([True, True, False, False], [False, False, True, True]):
             raise ArgumentError("Custom takes equations and start, or function and gradient.")
-        values = () if start is None else tuple(np.atleast_1d(start).astype(float))
-        if equations is not None and not 0 <= index < len(values):
-            raise ArgumentError(f"index is {index}, but start has {len(values)} values.")
-        vars(self).update(
-            inputs=columns_named(columns),
-            equations=equations,
-            start=values,
-            index=index,
-            function=function,
-            gradient=gradient,
-        )
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self.inputs
+        start = None if self.start is None else tuple(np.atleast_1d(self.start).astype(float))
+        if start is not None and not 0 <= self.index < len(start):
+            raise ArgumentError(f"index is {self.index}, but start has {len(start)} values.")
+        vars(self).update(columns=columns_named(self.columns), start=start)
+        if not self.columns:
+            raise ArgumentError("Custom needs columns: those that its functions read.")
 
     @property
     def description(self) -> str:

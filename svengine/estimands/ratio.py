@@ -4,18 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svengine.data.arms import Arms, Level, two_arms
+from svengine.data.arms import Level
 from svengine.data.sample import Sample
 from svengine.data.tables import require_variation
-from svengine.errors import ArgumentError, NotEstimableError
-from svengine.estimands.base import Estimand
+from svengine.errors import NotEstimableError
+from svengine.estimands.base import OptionalArms
 from svengine.models.base import Model
 from svengine.models.ratio import ratio_model
-from svengine.quantity import Family
 
 
 @dataclass(frozen=True)
-class Ratio(Estimand):
+class Ratio(OptionalArms):
     """A ratio of means, θ = Σ wᵢ yᵢ / Σ wᵢ dᵢ, or with `arm` the treated arm's less the control's.
 
     Args:
@@ -39,29 +38,17 @@ class Ratio(Estimand):
     kind = term = "ratio"
     collapses = True
 
-    def __post_init__(self) -> None:
-        if self.control is not None and not self.arm:
-            raise ArgumentError("control is a value of the arm, so give arm too.")
-
     @property
     def noun(self) -> str:
         return "difference in ratios" if self.arm else "ratio"
-
-    @property
-    def forecast_family(self) -> Family:
-        return "effect" if self.arm else "mean"
 
     @property
     def needs_threshold(self) -> bool:
         return not self.arm
 
     @property
-    def columns(self) -> tuple[str, ...]:
-        return (self.numerator, self.denominator, *([self.arm] if self.arm else []))
-
-    @property
-    def categorical(self) -> tuple[str, ...]:
-        return (self.arm,) if self.arm else ()
+    def outcomes(self) -> tuple[str, ...]:
+        return (self.numerator, self.denominator)
 
     @property
     def description(self) -> str:
@@ -69,13 +56,6 @@ class Ratio(Estimand):
         if self.arm:
             return f"Difference in {ratio} between the arms of {self.arm}"
         return f"Ratio of {ratio}"
-
-    def arms(self, sample: Sample) -> Arms | None:
-        return two_arms(sample, self.arm, self.control) if self.arm else None
-
-    def least(self, sample: Sample) -> float:
-        signed = self.arm or any(sample.numbers(name).min() < 0 for name in self.columns)
-        return -np.inf if signed else 0.0
 
     def bind(self, sample: Sample) -> Model:
         top = require_variation(sample.numbers(self.numerator), f"Column {self.numerator!r}")

@@ -8,25 +8,23 @@ from typing import ClassVar
 
 import numpy as np
 
-from svengine.data.arms import Arms, Level, two_arms
+from svengine.data.arms import Level
 from svengine.data.outcomes import follow_up
 from svengine.data.sample import Sample
 from svengine.errors import ArgumentError, NotEstimableError
-from svengine.estimands.base import Estimand, time_unit
+from svengine.estimands.base import OptionalArms, time_unit
 from svengine.models.base import Model
 from svengine.models.ranks.kaplan_meier import kaplan_meier_model
-from svengine.quantity import Family, ShownAs
+from svengine.quantity import ShownAs
 
 
-class _KaplanMeier(Estimand):
+class _KaplanMeier(OptionalArms):
     """What a point on the curve and the area under it have in common."""
 
     area: ClassVar[bool]
     until: ClassVar[str]  # the argument that holds the horizon
     time: str
     event: str
-    arm: str | None
-    control: Level | None
     event_value: Level | None
 
     def __post_init__(self) -> None:
@@ -36,23 +34,11 @@ class _KaplanMeier(Estimand):
             object.__setattr__(self, self.until, horizon)
         if not (isinstance(horizon, Real) and 0 < float(horizon) < math.inf):
             raise ArgumentError(f"{self.until} must be a time above 0, not {horizon!r}.")
-        if self.control is not None and self.arm is None:
-            raise ArgumentError("control is a value of the column `arm`, which is not given.")
+        super().__post_init__()
 
     @property
-    def columns(self) -> tuple[str, ...]:
-        return (self.time, self.event, *([self.arm] if self.arm else []))
-
-    @property
-    def categorical(self) -> tuple[str, ...]:
-        return (self.arm,) if self.arm else ()
-
-    @property
-    def forecast_family(self) -> Family:
-        return "effect" if self.arm else "mean"
-
-    def arms(self, sample: Sample) -> Arms | None:
-        return two_arms(sample, self.arm, self.control) if self.arm else None
+    def outcomes(self) -> tuple[str, ...]:
+        return (self.time, self.event)
 
     def bind(self, sample: Sample) -> Model:
         times, ended = follow_up(sample, self.time, self.event, self.event_value)

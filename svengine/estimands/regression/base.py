@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from svengine.data.arms import Level
 from svengine.data.formulas.design import INTERCEPT, Design, build_design
@@ -54,18 +54,17 @@ class Regression(Estimand):
         return (parse_formula(self.formula),)
 
     @property
-    def outcome_event(self) -> Level | None:
-        """The outcome's value that counts as 1, if it has two."""
-        return None
+    def outcomes(self) -> tuple[str, ...]:
+        return self.parts[0].outcome_columns
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for part in self.parts for name in part.columns))
+        named = (name for part in self.parts for name in part.columns)
+        return tuple(dict.fromkeys([*self.outcomes, *named]))
 
     @property
     def covariates(self) -> tuple[str, ...]:
-        formula = self.parts[0]
-        return tuple(name for name in formula.covariates if name not in formula.outcome_columns)
+        return tuple(name for name in self.parts[0].covariates if name not in self.outcomes)
 
     @property
     def categorical(self) -> tuple[str, ...]:
@@ -83,8 +82,8 @@ class Regression(Estimand):
     def for_term(self, term: str) -> Self:
         return replace(self, term=term)
 
-    def design(self, sample: Sample, **options: bool) -> Design:
-        return build_design(self.parts[0].text, sample, event=self.outcome_event, **options)
+    def design(self, sample: Sample, **options: Any) -> Design:
+        return build_design(self.parts[0].text, sample, **options)
 
     def bind(self, sample: Sample) -> Model:
         return self.bind_terms(sample)[1](self.term).model
@@ -157,9 +156,8 @@ class MeanRegression(Regression):
 
     event: Level | None = field(default=None, kw_only=True)
 
-    @property
-    def outcome_event(self) -> Level | None:
-        return self.event
+    def design(self, sample: Sample, **options: Any) -> Design:
+        return super().design(sample, event=self.event, **options)
 
 
 def require_spare_rows(sample: Sample, parameters: int) -> None:

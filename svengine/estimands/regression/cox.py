@@ -61,7 +61,7 @@ class Cox(Regression):
                 "Its outcome is given by time and event."
             )
         super().__post_init__()
-        if outcomes := {self.time, self.event} & set(self.parts[0].covariates):
+        if outcomes := set(self.outcomes) & set(self.parts[0].covariates):
             raise ArgumentError(f"The predictors may not include the outcome {min(outcomes)!r}.")
 
     @property
@@ -69,8 +69,8 @@ class Cox(Regression):
         return (parse_formula(f"`{self.time}` ~ {self.formula}"),)
 
     @property
-    def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((self.time, self.event, *super().columns)))
+    def outcomes(self) -> tuple[str, ...]:
+        return (self.time, self.event)
 
     @property
     def description(self) -> str:

@@ -65,7 +65,7 @@ class Fitted(GLM):
         if outside := [name for name in self.parts[0].columns if name not in fit.rows]:
             raise ArgumentError(f"The fit's formula uses {outside[0]!r}, which is not a column.")
         unnamed = {role: values for role, values in extras.items() if role not in self.named}
-        outcome = fit.rows[[self.columns[0]]].copy()
+        outcome = fit.rows[[self.outcomes[0]]].copy()
         vars(self).update(fit=replace(fit, rows=outcome, extras=unnamed))
         if differs := self._disagreement(self.for_other_rows().draw(fit.rows, Sampling())):
             raise ArgumentError(
@@ -133,7 +133,7 @@ class Fitted(GLM):
 
     def _locate(self, frame: pd.DataFrame) -> Ints | None:
         """Each row's place among the fit's, or −1: by label or by position, if outcomes agree."""
-        fit, name = self.fit, self.columns[0]
+        fit, name = self.fit, self.outcomes[0]
         ours, theirs = (read_column(each, name).to_numpy() for each in (frame, fit.rows))
         candidates = [pd.Index(fit.positions).get_indexer(pd.RangeIndex(len(frame)))]
         if fit.rows.index.is_unique and frame.index.is_unique:

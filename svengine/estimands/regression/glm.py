@@ -88,7 +88,7 @@ class GLM(MeanRegression):
         return _SCALES[self.family][1]
 
     def quantity(self, sample: Sample, arms: Arms | None) -> Quantity:
-        quantity, outcome = super().quantity(sample, arms), sample.column(self.columns[0])
+        quantity, outcome = super().quantity(sample, arms), sample.column(self.outcomes[0])
         if self.family == "poisson" and not self.offset and outcome.isin([0, 1]).all():
             return replace(quantity, scale="log risk ratio", shown_scale="risk ratio")
         return quantity
