@@ -235,6 +235,10 @@ class OptionalArms(Estimand):
     def forecast_family(self) -> Family:
         return "effect" if self.arm else "mean"
 
+    @property
+    def needs_threshold(self) -> bool:
+        return not self.arm
+
     def arms(self, sample: Sample) -> Arms | None:
         return two_arms(sample, self.arm, self.control) if self.arm else None
 

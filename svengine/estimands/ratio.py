@@ -43,10 +43,6 @@ class Ratio(OptionalArms):
         return "difference in ratios" if self.arm else "ratio"
 
     @property
-    def needs_threshold(self) -> bool:
-        return not self.arm
-
-    @property
     def outcomes(self) -> tuple[str, ...]:
         return (self.numerator, self.denominator)
 

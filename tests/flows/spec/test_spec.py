@@ -132,3 +132,11 @@ def test_the_manual_lists_every_key_of_every_kind(kind):
     page = (Path(__file__).parents[3] / "docs" / "spec.md").read_text("utf-8")
     [row] = [line for line in page.splitlines() if re.match(rf"\|[^|]*`{kind}`", line)]
     assert [key for key in KINDS[kind].spec_keys() if f"`{key}`" not in row + "`term`"] == []
+
+
+@pytest.mark.parametrize("keys", ['kind = "survival"\nat = 1', 'kind = "rmst"\nhorizon = 1'])
+def test_survival_without_an_arm_needs_a_threshold(keys):
+    text = f'{SITES_SPEC}[[estimands]]\nname = "s"\ntime = "t"\nevent = "e"\n{keys}\n'
+    assert parse_spec(text + 'arm = "treat"', FOLDER).estimands[1].threshold == 0
+    with pytest.raises(SpecError, match="needs a threshold"):
+        parse_spec(text, FOLDER)
