@@ -10,9 +10,10 @@ from warehouse.memory import require_room, room_for_columns
 from warehouse.sources.locations.files import Files
 from warehouse.sources.readers.scan import Loaded, Remarks, Scan, Wanted, mixed_types
 from warehouse.sources.readers.statistical import read_statistical
+from warehouse.sources.readers.text.cells import BadValue, Notation
 from warehouse.sources.readers.text.delimited import read_delimited
 from warehouse.sources.readers.text.excel import read_excel
-from warehouse.sources.readers.text.values import BadValue, Notation, parse_column
+from warehouse.sources.readers.text.values import parse_column
 from warehouse.sources.source import Source
 from warehouse.sql import Connection
 

@@ -17,8 +17,8 @@ from warehouse.sources.opening import open_source
 from warehouse.sources.query import Column, OpenSource
 from warehouse.sources.readers.parquet import read_small_parquet
 from warehouse.sources.readers.scan import Remarks, Wanted, mentions
+from warehouse.sources.readers.text.numbers import stray_word_in
 from warehouse.sources.readers.text.units import UNIT_REMEDY, quantity_in
-from warehouse.sources.readers.text.values import stray_word_in
 from warehouse.sources.source import Kind, Source
 from warehouse.sources.studies.collapse import COUNT, collapsed, is_worth_collapsing
 from warehouse.sources.studies.columns import is_text, packed, respelled, rows_by_level

@@ -17,9 +17,10 @@ import pyarrow.csv
 from warehouse.errors import SourceError
 from warehouse.sources.account import BLANK
 from warehouse.sources.readers.scan import Loaded, Wanted
+from warehouse.sources.readers.text.cells import Notation
 from warehouse.sources.readers.text.grid import Block, Grid, read_grid
 from warehouse.sources.readers.text.margins import HEAD_ROWS, Line, find_header
-from warehouse.sources.readers.text.values import Notation, has_decimal_commas
+from warehouse.sources.readers.text.numbers import has_decimal_commas
 
 # A comma comes last, since commas in the other kinds of file are often decimal marks.
 _DELIMITERS = "\t;|,"

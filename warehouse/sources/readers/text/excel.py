@@ -19,8 +19,10 @@ from python_calamine import (
 from svengine.errors import did_you_mean
 from warehouse.errors import SourceError
 from warehouse.sources.readers.scan import Loaded, Wanted
+from warehouse.sources.readers.text.cells import Notation
 from warehouse.sources.readers.text.grid import Grid, read_grid
 from warehouse.sources.readers.text.margins import HEAD_ROWS, Line, find_header
+from warehouse.sources.readers.text.numbers import decimal_mark_in, has_decimal_commas
 from warehouse.sources.readers.text.sheet_xml import (
     Cell,
     Range,
@@ -29,12 +31,7 @@ from warehouse.sources.readers.text.sheet_xml import (
     require_no_gulf,
     survey,
 )
-from warehouse.sources.readers.text.values import (
-    UNSAVED,
-    Notation,
-    decimal_mark_in,
-    has_decimal_commas,
-)
+from warehouse.sources.readers.text.values import UNSAVED
 
 
 def read_excel(path: Path, wanted: Wanted) -> Loaded:

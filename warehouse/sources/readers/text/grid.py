@@ -14,6 +14,7 @@ from warehouse.errors import SourceError
 from warehouse.memory import give_back_memory
 from warehouse.sources.account import ABOVE_HEADER, BLANK, HEADER_AGAIN, TOTALS, UNITS
 from warehouse.sources.readers.scan import SUBTOTAL, Loaded, Remarks, Wanted
+from warehouse.sources.readers.text.cells import BadValue, Notation
 from warehouse.sources.readers.text.margins import (
     HEAD_ROWS,
     MOST_REMARKS,
@@ -24,7 +25,7 @@ from warehouse.sources.readers.text.margins import (
 )
 from warehouse.sources.readers.text.pieces import NeedsText, Pieces
 from warehouse.sources.readers.text.totals import Totals
-from warehouse.sources.readers.text.values import BadValue, Notation, parse_column
+from warehouse.sources.readers.text.values import parse_column
 
 _MOST_DESCRIPTIONS = 2  # lines under the header, as Qualtrics writes
 

@@ -15,8 +15,9 @@ from warehouse.errors import SourceError
 from warehouse.sources.account import REMARKS, TOTALS
 from warehouse.sources.readers.scan import Wanted
 from warehouse.sources.readers.text.dates import is_date
+from warehouse.sources.readers.text.numbers import is_number
 from warehouse.sources.readers.text.totals import Totals
-from warehouse.sources.readers.text.values import is_missing, is_number
+from warehouse.sources.readers.text.values import is_missing
 
 HEAD_ROWS = 200  # in which the header is sought, and which show what the table's rows are like
 MOST_REMARKS = 20  # lines at either end. More may be another table, or rows that were misread.

@@ -3,7 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from warehouse.sources.readers.text.values import Notation, joined, numbers_in, plain_numbers
+from warehouse.sources.readers.text.cells import Notation
+from warehouse.sources.readers.text.values import joined, numbers_in, plain_numbers
 
 
 class NeedsText(Exception):
