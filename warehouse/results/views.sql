@@ -1,6 +1,17 @@
 -- The public views, made afresh after every migration. Each covers every run.
 -- `schema.py` gives each a twin in `main` that shows only each audit's latest run.
 
+-- What each run lists, and in which `place`. These two are private, like the tables in `store`.
+CREATE SCHEMA IF NOT EXISTS in_run;
+
+CREATE OR REPLACE VIEW in_run.units AS
+SELECT run_id, audit, study, parent, estimand, term, key, part, rank, listed.rowid AS place
+FROM store.runs JOIN store.run_units AS listed USING (run_id);
+
+CREATE OR REPLACE VIEW in_run.pools AS
+SELECT run_id, audit, estimand, term, parent, key, listed.rowid AS place
+FROM store.runs JOIN store.run_pools AS listed USING (run_id);
+
 -- A run whose status is 'failed' could read nothing. `shown_run_id` is then the last that could.
 CREATE OR REPLACE VIEW all_runs.runs AS
 SELECT *,
@@ -25,24 +36,24 @@ SELECT run_id, started_at, rankings.* EXCLUDE run_id
 FROM all_runs.rankings JOIN store.runs USING (run_id) ORDER BY run_id, parent NULLS FIRST, rank;
 
 CREATE OR REPLACE VIEW all_runs.s_values AS
-SELECT run_id, audit, study, parent, estimand, term, s_values.*, part
-FROM store.runs JOIN store.run_units AS listed USING (run_id) JOIN store.s_values USING (key)
-ORDER BY run_id, parent NULLS FIRST, rank, listed.rowid, ordinal;
+SELECT listed.* EXCLUDE (key, part, rank, place), s_values.*, part
+FROM in_run.units AS listed JOIN store.s_values USING (key)
+ORDER BY run_id, parent NULLS FIRST, rank, place, ordinal;
 
 CREATE OR REPLACE VIEW all_runs.cells AS
-SELECT run_id, audit, study, parent, estimand, term, cells.*, part
-FROM store.runs JOIN store.run_units AS listed USING (run_id) JOIN store.cells USING (key)
-ORDER BY run_id, parent NULLS FIRST, rank, listed.rowid, ordinal;
+SELECT listed.* EXCLUDE (key, part, rank, place), cells.*, part
+FROM in_run.units AS listed JOIN store.cells USING (key)
+ORDER BY run_id, parent NULLS FIRST, rank, place, ordinal;
 
 CREATE OR REPLACE VIEW all_runs.movers AS
-SELECT run_id, audit, study, parent, estimand, term, movers.*, part
-FROM store.runs JOIN store.run_units AS listed USING (run_id) JOIN store.movers USING (key)
-ORDER BY run_id, parent NULLS FIRST, rank, listed.rowid, ordinal;
+SELECT listed.* EXCLUDE (key, part, rank, place), movers.*, part
+FROM in_run.units AS listed JOIN store.movers USING (key)
+ORDER BY run_id, parent NULLS FIRST, rank, place, ordinal;
 
 CREATE OR REPLACE VIEW all_runs.shift_curves AS
-SELECT run_id, audit, study, parent, estimand, term, curves.*, part
-FROM store.runs JOIN store.run_units AS listed USING (run_id) JOIN store.curves USING (key)
-ORDER BY run_id, parent NULLS FIRST, rank, listed.rowid, ordinal;
+SELECT listed.* EXCLUDE (key, part, rank, place), curves.*, part
+FROM in_run.units AS listed JOIN store.curves USING (key)
+ORDER BY run_id, parent NULLS FIRST, rank, place, ordinal;
 
 -- Without an estimand, the rows were passed over in reading. With one, that unit's fit dropped them.
 CREATE OR REPLACE VIEW all_runs.dropped_rows AS
@@ -88,37 +99,25 @@ JOIN store.transfer_changes AS explained USING (key)
 ORDER BY run_id, listed.rowid, ordinal;
 
 CREATE OR REPLACE VIEW all_runs.meta_analyses AS
-SELECT run_id, audit, estimand, term, parent, pooled.*
-FROM store.runs JOIN store.run_pools AS listed USING (run_id)
-JOIN store.pools AS pooled USING (key)
-ORDER BY run_id, listed.rowid;
+SELECT listed.* EXCLUDE (key, place), pools.*
+FROM in_run.pools AS listed JOIN store.pools USING (key) ORDER BY run_id, place;
 
 CREATE OR REPLACE VIEW all_runs.meta_studies AS
-SELECT run_id, audit, estimand, term, parent, pooled.*
-FROM store.runs JOIN store.run_pools AS listed USING (run_id)
-JOIN store.pool_studies AS pooled USING (key)
-ORDER BY run_id, listed.rowid, ordinal;
+SELECT listed.* EXCLUDE (key, place), pool_studies.*
+FROM in_run.pools AS listed JOIN store.pool_studies USING (key) ORDER BY run_id, place, ordinal;
 
 CREATE OR REPLACE VIEW all_runs.meta_moderators AS
-SELECT run_id, audit, estimand, term, parent, pooled.*
-FROM store.runs JOIN store.run_pools AS listed USING (run_id)
-JOIN store.pool_moderators AS pooled USING (key)
-ORDER BY run_id, listed.rowid, ordinal;
+SELECT listed.* EXCLUDE (key, place), pool_moderators.*
+FROM in_run.pools AS listed JOIN store.pool_moderators USING (key) ORDER BY run_id, place, ordinal;
 
 CREATE OR REPLACE VIEW all_runs.meta_directions AS
-SELECT run_id, audit, estimand, term, parent, pooled.*
-FROM store.runs JOIN store.run_pools AS listed USING (run_id)
-JOIN store.pool_directions AS pooled USING (key)
-ORDER BY run_id, listed.rowid, ordinal;
+SELECT listed.* EXCLUDE (key, place), pool_directions.*
+FROM in_run.pools AS listed JOIN store.pool_directions USING (key) ORDER BY run_id, place, ordinal;
 
 CREATE OR REPLACE VIEW all_runs.meta_ranges AS
-SELECT run_id, audit, estimand, term, parent, pooled.*
-FROM store.runs JOIN store.run_pools AS listed USING (run_id)
-JOIN store.pool_ranges AS pooled USING (key)
-ORDER BY run_id, listed.rowid, ordinal;
+SELECT listed.* EXCLUDE (key, place), pool_ranges.*
+FROM in_run.pools AS listed JOIN store.pool_ranges USING (key) ORDER BY run_id, place, ordinal;
 
 CREATE OR REPLACE VIEW all_runs.meta_backtests AS
-SELECT run_id, audit, estimand, term, parent, pooled.*
-FROM store.runs JOIN store.run_pools AS listed USING (run_id)
-JOIN store.pool_backtests AS pooled USING (key)
-ORDER BY run_id, listed.rowid, ordinal;
+SELECT listed.* EXCLUDE (key, place), pool_backtests.*
+FROM in_run.pools AS listed JOIN store.pool_backtests USING (key) ORDER BY run_id, place, ordinal;
