@@ -4,6 +4,7 @@ A `KeyboardInterrupt` cannot do that: libraries swallow it, or turn it into erro
 Nothing is lost by not unwinding, since all that we write also has to survive `kill -9`.
 """
 
+import atexit
 import gc
 import multiprocessing
 import os
@@ -20,6 +21,8 @@ from typing import TypeVar
 
 DONE, UNITS_FAILED, BAD_INPUT, GATE_TRIPPED, INTERRUPTED = 0, 1, 2, 3, 130
 CLEAN_UP_SECONDS = 8  # ample to record a run and stop a server; a step that takes longer hangs
+GARBAGE_THRESHOLD = 20_000  # at the default of 700, collecting takes a sixth of the imports' time
+
 T = TypeVar("T")
 
 clean_ups: list[Callable[[], object]] = []  # called when the process stops, the last one first
@@ -137,3 +140,10 @@ def follow_parent() -> None:
     """End this worker with its parent, even one that is killed outright."""
     if parent := multiprocessing.parent_process():
         exit_after(parent.join)
+
+
+def start_worker() -> None:
+    """Here, so that it runs before the heavy imports, which collecting garbage would slow."""
+    follow_parent()
+    gc.set_threshold(GARBAGE_THRESHOLD)
+    atexit.register(gc.freeze)  # as in `finish`

@@ -10,7 +10,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from flows.stopping import BAD_INPUT, clean_ups, exit_within, finish, stop, stop_on_signals
+from flows.stopping import (
+    BAD_INPUT,
+    GARBAGE_THRESHOLD,
+    clean_ups,
+    exit_within,
+    finish,
+    stop,
+    stop_on_signals,
+)
 from warehouse.atomic import discard_drafts
 
 # Prefect sends the last of a run's history as Python exits, and would wait for a dead server.
@@ -35,7 +43,7 @@ def as_program(command: Callable[[], int]) -> int:
     os.environ["TMPDIR"] = tempfile.tempdir = scratch = tempfile.mkdtemp(prefix="svengine-")
     clean_ups.extend([lambda: shutil.rmtree(scratch), discard_drafts])
     prepare_environment()
-    gc.set_threshold(20_000)  # at the default of 700, collecting takes a sixth of the imports' time
+    gc.set_threshold(GARBAGE_THRESHOLD)
     code = command()
     with suppress(OSError):
         sys.stdout.flush()

@@ -12,7 +12,7 @@ from prefect.task_runners import ProcessPoolTaskRunner, TaskRunner
 import svengine as sv
 from flows.api import api_problem
 from flows.errors import RunError, describe
-from flows.stopping import follow_parent
+from flows.stopping import start_worker
 from warehouse.memory import available_memory
 
 IDLE_WORKER_BYTES = 250 * 2**20  # Python, Prefect and the statistics, once imported
@@ -35,7 +35,7 @@ def local_cluster(workers: int | None) -> Cluster:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     count = max(1, min(workers or cores or 1, memory // (2 * IDLE_WORKER_BYTES)))
     relay = partial(_relay_with, get_settings_context())
-    runner = ProcessPoolTaskRunner(count, [relay], initializer=follow_parent)
+    runner = ProcessPoolTaskRunner(count, [relay], initializer=start_worker)
     return Cluster(runner, count, memory - count * IDLE_WORKER_BYTES, memory)
 
 
