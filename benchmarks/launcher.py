@@ -1,7 +1,7 @@
-"""Run a command, and print its seconds and the peak bytes of its largest process. For Linux.
+"""Run a command, and print its seconds, its largest process's peak bytes and its processor seconds.
 
-The kernel keeps that peak, so none is too short to be seen. This is a program of its own, and a
-small one, since a process starts with the peak of the one that launched it.
+For Linux, whose kernel keeps that peak, so that none is too short to be seen. This is a program of
+its own, and a small one, since a process starts with the peak of the one that launched it.
 """
 
 import ctypes
@@ -23,5 +23,6 @@ if __name__ == "__main__":
     with suppress(ChildProcessError):
         while True:
             os.wait()
-    print(seconds, 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(seconds, 1024 * used.ru_maxrss, used.ru_utime + used.ru_stime)
     sys.exit(code)

@@ -2,20 +2,23 @@
 
 python -m benchmarks.long_table [ROWS]
 
-The run starts from nothing, with a Prefect server of its own. Memory is the most that the command
-and all its processes hold together.
+It is run three times, with `--force`: from nothing, so that its own Prefect server first builds its
+database; again in that folder, as on any later night; and with a server already up. Memory is the
+most that the command and all its processes hold together.
 """
 
 import os
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import duckdb
 import psutil
+
+from flows.deployment.server import Server
 
 COMMAND = Path(sys.executable).parent / "svengine"
 LEVELS = {"country": 20, "device": 4, "channel": 6, "plan": 3, "age_group": 5}
@@ -64,10 +67,11 @@ def group_by(path: Path) -> tuple[float, float]:
     return time.perf_counter() - start, processor_seconds() - used
 
 
-def run(spec: Path) -> tuple[float, float, float]:
+def run(spec: Path, **settings: str) -> tuple[float, float, float]:
     """The same two times, and its most bytes."""
     start, peak, used = time.perf_counter(), 0, {}
-    with psutil.Popen([COMMAND, "run", spec], stdout=sys.stderr) as command:
+    arguments = [COMMAND, "run", spec, "--force"]
+    with psutil.Popen(arguments, stdout=sys.stderr, env=os.environ | settings) as command:
         while command.poll() is None:
             held = 0
             with suppress(psutil.Error):
@@ -88,8 +92,19 @@ if __name__ == "__main__":
         spec.write_text(SPEC)
         generate(spec.with_name("long.parquet"), rows)
         unit = group_by(spec.with_name("long.parquet"))
-        *ours, peak = run(spec)
-    print(f"| {rows:,} rows | Run | GROUP BY | Ratio (3) |\n| --- | ---: | ---: | ---: |")
-    for label, mine, theirs in zip(("Clock", "Processors"), ours, unit, strict=True):
-        print(f"| {label} | {mine:.1f} s | {theirs:.1f} s | {mine / theirs:.2f} |")
-    print(f"| Memory (2 GB) | {peak / 1e9:.2f} GB | | |")
+        runs = {"Its own server, first start": run(spec), "Its own server, later start": run(spec)}
+        with ExitStack() as stack:
+            server = Server(Path(scratch, "prefect"))
+            stack.callback(server.stop)
+            server.wait()
+            runs["A server already up"] = run(
+                spec,
+                PREFECT_API_URL=f"{server.address}/api",
+                PREFECT_API_AUTH_STRING=server.password,
+            )
+    print(f"| {rows:,} rows | Clock | Ratio (3) | Processors | Ratio | Memory (2 GB) |")
+    print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    print(f"| DuckDB's `GROUP BY` | {unit[0]:.1f} s | | {unit[1]:.1f} s | | |")
+    for label, (*ours, peak) in runs.items():
+        times = (f"{a:.1f} s | {a / b:.2f}" for a, b in zip(ours, unit, strict=True))
+        print(f"| {label} | {' | '.join(times)} | {peak / 1e9:.2f} GB |")

@@ -99,6 +99,7 @@ flow(name="empty", persist_result=False)(lambda: None)()
 class Run:
     seconds: float
     peak_bytes: float  # of the command's largest process
+    processor_seconds: float  # of all its processes
 
 
 class Bench:
@@ -137,8 +138,8 @@ class Bench:
             raise subprocess.SubprocessError(done.stderr)
         return Run(*map(float, done.stdout.split()))
 
-    def run(self, spec: Path) -> Run:
-        return self.launch(COMMAND, "run", spec, "--workers", "2")
+    def run(self, spec: Path, workers: int = 2) -> Run:
+        return self.launch(COMMAND, "run", spec, "--workers", str(workers))
 
     def run_on_schedule(self, spec: Path) -> None:
         """Until the first run has its report. It starts a server of its own."""
@@ -242,6 +243,9 @@ def many_studies(bench: Bench, count: int, bounded: bool) -> Iterator[Figure]:
     first = yield from against_loop(bench, tables, False, "parquet", bounded)
     yield from against_loop(bench, tables, False, "csv", bounded)
     estimand = ONE_TERM + NO_CURVES
+    # One worker is the command's own process, so the rest is the price of Prefect's task runner.
+    two, one = (bench.run(bench.audit(tables, estimand), n).processor_seconds for n in (2, 1))
+    yield f"{count:,} studies: processor time on two workers / on one", two / one, None
     tenth = bench.once(tables[: count // 10], estimand).seconds
     yield f"{count:,} studies / {count // 10:,} studies", first / tenth, 12
     together = pd.concat(table.assign(site=number) for number, table in enumerate(tables))
