@@ -1,7 +1,6 @@
 """Array types and the few array operations that every layer uses."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -36,9 +35,9 @@ def mean_square(weights: Floats, values: Floats) -> float:
 
 def sums_by(codes: Ints, values: Floats, groups: int = 0) -> Floats:
     """The sum of `values` within each group."""
-    if groups and len(codes) > _BLOCK_VALUES > 20 * groups:  # bincount would widen all the codes
-        return summed(partial(np.bincount, minlength=groups), codes, values)
-    return np.bincount(codes, values, groups).astype(np.float64, copy=False)
+    sums = np.zeros(groups or int(codes.max(initial=0)) + 1)
+    np.add.at(sums, codes, np.asarray(values, dtype=float))  # quicker than bincount
+    return sums
 
 
 def sums_of_rows_by(codes: Ints, rows: Floats, groups: int) -> Floats:
@@ -55,10 +54,35 @@ def sums_by_pair(first: Ints, second: Ints, values: Floats, shape: tuple[int, in
     return np.bincount(first * shape[1] + second, values, shape[0] * shape[1]).reshape(shape)
 
 
+def sorted_by(codes: Ints, groups: int) -> tuple[Ints, list[slice]]:
+    """The rows in the order of their groups, and each group's part of that order."""
+    order = np.argsort(codes, kind="stable")
+    starts = np.searchsorted(codes, np.arange(groups, dtype=codes.dtype), sorter=order).tolist()
+    return order, [slice(*ends) for ends in pairwise([*starts, len(codes)])]
+
+
+def gathered(columns: Floats, rows: Ints, factors: Floats | float = 1.0) -> Floats:
+    """(columns × factors)[:, rows]. Reading a column in order first makes it twice as quick."""
+    result, cached = np.empty((len(columns), len(rows))), np.empty(columns.shape[1])
+    for column, target in zip(columns, result, strict=True):
+        np.multiply(column, factors, out=cached).take(rows, out=target, mode="wrap")
+    return result
+
+
 def members_of(codes: Ints, groups: int) -> list[Ints]:
     """The positions of each group's rows."""
-    ends = np.cumsum(np.bincount(codes, minlength=groups))
-    return np.split(np.argsort(codes, kind="stable"), ends[:-1])
+    order, spans = sorted_by(codes, groups)
+    return [order[span] for span in spans]
+
+
+def regrouped(before: Ints, after: Ints) -> tuple[Ints, Ints]:
+    """The groups that hold the same rows under both codes, and the rows of all the others.
+
+    `after` has at least as many groups as `before`.
+    """
+    moved, changed = np.flatnonzero(before != after), np.zeros(int(after.max()) + 1, dtype=bool)
+    changed[before[moved]] = changed[after[moved]] = True
+    return np.flatnonzero(~changed[: int(before.max()) + 1]), np.flatnonzero(changed.take(after))
 
 
 def crossed(first: Ints, second: Ints | Bools) -> Ints:

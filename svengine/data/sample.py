@@ -1,6 +1,6 @@
 """The rows that an estimand uses, with their base weights and clusters."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from svengine.arrays import Bools, Floats, Ints, summed, sums_by
+from svengine.arrays import Bools, Floats, Ints, sums_by
 from svengine.data.dropped import HEAVY_LOSS, MISSING_VALUE, Dropped, lost_groups
 from svengine.data.tables import as_frame, as_numbers, read_column, require_finite
 from svengine.errors import ArgumentError, DataError, NotEstimableError
@@ -31,6 +31,14 @@ class Strata(NamedTuple):
     name: str
     of_unit: Ints  # the stratum of each unit in use
     sizes: Floats  # units drawn in each, including those whose rows were all dropped
+
+
+class ErrorShape(NamedTuple):
+    """The sampling distribution of a mean."""
+
+    error: float
+    skewness: float
+    freedom: float  # the degrees of freedom of its variance
 
 
 @dataclass(frozen=True)
@@ -132,14 +140,7 @@ class Sample:
         Σₕ nₕ/(nₕ − 1) Σᵢ (uₕᵢ − ūₕ)², over the totals u of the nₕ units drawn in stratum h.
         """
         weights = self.base if weights is None else weights
-        if self.strata is None:
-            return float(
-                self._over_units(lambda each, copies: each @ (each * copies), weights, influence)
-            )
-        totals, copies = self.by_unit(weights * influence)
-        _, of_unit, sizes = self.strata
-        sums, squares = (sums_by(of_unit, copies * totals**k, len(sizes)) for k in (1, 2))
-        return float(np.maximum(squares - sums**2 / sizes, 0) @ (sizes / np.maximum(sizes - 1, 1)))
+        return self._variance(*self.by_unit(weights * influence))
 
     def by_unit(self, values: Floats) -> tuple[Floats, Floats | float]:
         """Each independent unit's total of the rows' `values`, and how many units have it."""
@@ -147,27 +148,26 @@ class Sample:
             return sums_by(self.clusters, values), 1.0
         return (values, 1.0) if self.counts is None else (values / self.counts, self.counts)
 
-    def error_shape(self, influence: Floats) -> tuple[float, float, float]:
-        """A mean's standard error, its skewness, and the degrees of freedom of its variance."""
-        error = np.sqrt(self.variance(influence))
+    def error_shape(self, influence: Floats) -> ErrorShape:
+        """Of the mean of `influence`."""
+        totals, copies = self.by_unit(self.base * influence)
+        error = np.sqrt(self._variance(totals, copies))
         if error == 0:
-            return 0.0, 0.0, np.inf
-
-        def powers(scores: Floats, copies: Floats | float) -> Floats:
-            standard = scores / error
-            cubes = standard * standard * standard * copies
-            return np.array([cubes.sum(), cubes @ standard])
-
-        skewness, fourth = self._over_units(powers, self.base, influence)
+            return ErrorShape(0.0, 0.0, np.inf)
+        totals *= 1 / error
+        squares = totals * totals
+        counted = squares if isinstance(copies, float) else squares * copies
+        skewness, fourth = counted @ totals, counted @ squares
         # Satterthwaite: a variance that rests on a few large values has few degrees of freedom.
         unevenness = fourth - 1 / self.independent_units
-        return float(error), float(skewness), 2 / max(float(unevenness), 1e-12)
+        return ErrorShape(float(error), float(skewness), 2 / max(float(unevenness), 1e-12))
 
-    def _over_units(self, function: Callable[..., Any], weights: Floats, values: Floats) -> Any:
-        """Sum `function` of the independent units' scores, and of how many units have each."""
-        if self.clusters is not None or self.counts is not None:
-            return function(*self.by_unit(weights * values))
-        return summed(lambda weights, values: function(weights * values, 1.0), weights, values)
+    def _variance(self, totals: Floats, copies: Floats | float) -> float:
+        if self.strata is None:
+            return float(totals @ (totals if isinstance(copies, float) else totals * copies))
+        _, of_unit, sizes = self.strata
+        sums, squares = (sums_by(of_unit, copies * totals**k, len(sizes)) for k in (1, 2))
+        return float(np.maximum(squares - sums**2 / sizes, 0) @ (sizes / np.maximum(sizes - 1, 1)))
 
 
 def draw_sample(

@@ -9,7 +9,8 @@ from svengine.data.sample import Sample
 from svengine.data.tables import require_variation
 from svengine.estimands.base import Estimand
 from svengine.models.base import Model
-from svengine.models.gram import GramModel, Solved, Table, unless_collapsed
+from svengine.models.gram import GramModel, Solved, unless_collapsed
+from svengine.models.table import Table
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from svengine.data.directions import Cells
 from svengine.data.sample import Sample
 from svengine.errors import ArgumentError
 from svengine.inference.band.search import Band
+from svengine.inference.band.tails import Tails
 from svengine.inference.cell_sums import Scores
 from svengine.inference.evidence import Evidence
 from svengine.inference.explanations.movers import carrying_rows, describe_movers
@@ -80,8 +81,9 @@ class Analysis:
         floor = max(target * (1 - target), 0.0) if model.is_share else 0.0
         scores = Scores(self.sample, self.smooth.influence, model.information, floor)
         parts = zip(self.directions, scores.over(self.directions), self._own_fits, strict=True)
+        shared = partial(Evidence, self.smooth, target, scores, Tails(self.smooth))
         evidence = [
-            Evidence(self.smooth, target, cells, scores, sums, sum(np.isfinite(fits.effect_se)))
+            shared(cells, sums, np.count_nonzero(np.isfinite(fits.effect_se)))
             for cells, sums, fits in parts
         ]
         if self.smooth.estimate == target:
@@ -213,7 +215,7 @@ def _cell_columns(cells: Cells, fits: CellFits, witness: Floats | None) -> Colum
 
 
 def _spread_over_rows(sample: Sample, cells: Cells, shares: Floats) -> Floats:
-    weights = (shares / cells.shares)[cells.codes]
+    weights = (shares / cells.shares).take(cells.codes)
     weights *= sample.base
     return weights
 

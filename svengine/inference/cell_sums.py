@@ -16,6 +16,7 @@ from svengine.arrays import (
     Ints,
     blocks,
     mean_square,
+    regrouped,
     summed,
     sums_by_pair,
     sums_of_rows_by,
@@ -64,12 +65,19 @@ class Scores:
         """One pass over the rows serves all the directions."""
         totals = [np.zeros((len(cells.shares), 6)) for cells in directions]
         for block in blocks(self.sample.size, 4) if directions else ():
-            terms = np.stack(self._terms(block), axis=1)
+            terms = self._terms(block)
             for cells, sums in zip(directions, totals, strict=True):
                 sums += sums_of_rows_by(cells.codes[block], terms, len(sums))
         return [
             CellSums(self, cells, sums.T) for cells, sums in zip(directions, totals, strict=True)
         ]
+
+    def over_finer(self, coarse: "CellSums", cells: Cells) -> "CellSums":
+        """Over cells that were split from those of `coarse`. Only the split ones are summed."""
+        kept, rows = regrouped(coarse.cells.codes, cells.codes)
+        sums = sums_of_rows_by(cells.codes[rows], self._terms(rows), len(cells.shares)).T
+        sums[:, kept] = coarse.sums[:, kept]
+        return CellSums(self, cells, sums)
 
     def scores_and_mass(self, rows: slice | Ints = slice(None)) -> tuple[Floats, Floats]:
         """The rows' weighted influence and weighted information."""
@@ -77,18 +85,20 @@ class Scores:
         mass = weights if self._information is None else weights * self._information[rows]
         return weights * self._influence[rows], mass
 
-    def _terms(self, rows: slice) -> list[Floats]:
-        """Mass, score, score², score × mass, mass², and the score's expected square."""
+    def _terms(self, rows: slice | Ints) -> Floats:
+        """(rows, 6): mass, score, score², score × mass, mass², and the score's expected square."""
         (scores, mass), each = self.scores_and_mass(rows), self._each[rows]
         one_score = each * self._influence[rows]
         one_mass = each if self._information is None else each * self._information[rows]
-        return [mass, scores, one_score * scores, one_score * mass, one_mass * mass, each * mass]
+        terms = [mass, scores, one_score * scores, one_score * mass, one_mass * mass, each * mass]
+        return np.stack(terms, axis=1)
 
 
 class CellSums:
     """The first-order effects of one direction's cells, measured from the estimate."""
 
     def __init__(self, rows: Scores, cells: Cells, sums: Floats) -> None:
+        self.cells, self.sums = cells, sums
         mass, scores, squares, mixed, masses, expected = sums
         sample, information = rows.sample, np.abs(mass)
         self.informed = information > 1e-9 * cells.shares

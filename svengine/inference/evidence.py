@@ -9,6 +9,7 @@ from scipy.special import ndtri, stdtrit
 from svengine.arrays import TINY, Floats
 from svengine.data.directions import Cells
 from svengine.inference.band.bound import LEVEL, Bounds
+from svengine.inference.band.tails import Tails
 from svengine.inference.cell_sums import CellSums, Scores
 from svengine.inference.intervals import safest_kl
 from svengine.inference.noise import TEST_LEVEL, Heterogeneity, beyond, gail_simon, heterogeneity
@@ -29,9 +30,10 @@ class Evidence:
 
     problem: Problem
     target: float
-    cells: Cells
     scores: Scores  # of the influence at the base weights
-    sums: CellSums  # of those, over the cells
+    tails: Tails  # of the same
+    cells: Cells
+    sums: CellSums  # of the scores, over the cells
     own_effects: int  # how many cells have an effect and an error of their own
     solution: Solution = NOT_FOUND  # of the search along the cells, once it has run
 
@@ -134,11 +136,11 @@ class Evidence:
         cells = self.finer.cells
         if cells is self.cells:
             return self._unsplit_bounds
-        return Bounds(self.problem, cells, self.scores.over([cells])[0])
+        return Bounds(self.tails, cells, self.scores.over_finer(self.sums, cells))
 
     @cached_property
     def _unsplit_bounds(self) -> Bounds:
-        return Bounds(self.problem, self.cells, self.sums)
+        return Bounds(self.tails, self.cells, self.sums)
 
     def hints(self, fits: CellFits | None = None, threshold: float = 0.0) -> list[Floats]:
         """Shares of the finer cells at which the band is known to be past the threshold.

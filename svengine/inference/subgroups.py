@@ -46,6 +46,9 @@ class _Units(NamedTuple):
     def total(self, values: Floats) -> Floats:
         return values if self.of_row is None else sums_by(self.of_row, values)
 
+    def per_copy(self, values: Floats) -> Floats:
+        return values if self.copies is None else values / self.copies
+
 
 def fit_cells(problem: Problem, cells: Cells) -> CellFits:
     """Fit each cell alone, and test whether the effects differ.
@@ -64,7 +67,7 @@ def fit_cells(problem: Problem, cells: Cells) -> CellFits:
     with np.errstate(all="ignore"):  # a cell that is not identified ends as NaN
         fits = model.fit_each(cells)
         scores = units.total(model.base * fits.influence)
-        squares = scores**2 if units.copies is None else scores**2 / units.copies
+        squares = units.per_copy(scores**2)
         spread = sums_by(units.cell, squares, count)
         n, (k, nested) = cells.counts, _parameters(problem, cells, fits, units)
         size = n if units.of_row is None else np.bincount(units.cell, minlength=count)
@@ -99,7 +102,7 @@ def fit_cells(problem: Problem, cells: Cells) -> CellFits:
 def _units(problem: Problem, cells: Cells) -> _Units:
     sample = problem.sample
     if sample.clusters is None or cells.are_clusters:
-        return _Units(None, cells.codes, sample.counts, None)
+        return _Units(None, cells.codes.astype(np.intp), sample.counts, None)
     of_row = crossed(sample.clusters, cells.codes)
     return _Units(of_row, by_group(of_row, cells.codes), None, by_group(of_row, sample.clusters))
 
@@ -112,16 +115,17 @@ def _cautious(
     A unit with much of the leverage pulls the fit towards itself, so its score is scaled up, as in
     HC3. A variance that rests on a few large scores or leverages has few degrees (Satterthwaite).
     """
-    count, copies = len(cells.shares), 1.0 if units.copies is None else units.copies
+    count = len(cells.shares)
     unevenness = np.zeros(count)
     if fits.exposure is not None:
         leverage = units.total(model.base * fits.exposure**2)
         leverage *= (1 / sums_by(units.cell, leverage, count)).take(units.cell)
-        unevenness = sums_by(units.cell, leverage**2 / copies, count)
-        squares = squares / np.maximum(1 - leverage / copies, _FITTED_EXACTLY) ** 2
+        one = units.per_copy(leverage)
+        unevenness = sums_by(units.cell, leverage * one, count)
+        squares = squares / np.maximum(1 - one, _FITTED_EXACTLY) ** 2
     spread = sums_by(units.cell, squares, count)
-    unevenness = np.fmax(unevenness, sums_by(units.cell, squares**2 / copies, count) / spread**2)
-    return spread, 1 / unevenness - 1
+    fourth = sums_by(units.cell, units.per_copy(squares**2), count)
+    return spread, 1 / np.fmax(unevenness, fourth / spread**2) - 1
 
 
 def _parameters(

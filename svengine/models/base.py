@@ -317,7 +317,7 @@ class LinearModel(Model):
 
     def fit_each(self, cells: Grouping) -> OwnFits:
         means = sums_by(cells.codes, self.base * self.values, len(cells.shares)) / cells.shares
-        return OwnFits(means, self.values - means[cells.codes])
+        return OwnFits(means, self.values - means.take(cells.codes))
 
     @cached_property
     def is_share(self) -> bool:

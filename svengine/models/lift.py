@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from svengine.arrays import Floats, Ints
-from svengine.models.gram import GramModel, Solved, Table, solve_each, unless_collapsed
+from svengine.models.gram import GramModel, Solved, solve_each, unless_collapsed
+from svengine.models.table import Table
 
 _ARMS, _TOP, _BOTTOM, _COVARIATES = slice(2), 2, 3, slice(4, None)  # the table's columns
 _LEAST_DIVISOR = 1e-12  # what is divided by less has collapsed, and ends as NaN
@@ -19,7 +20,7 @@ class LiftModel(GramModel):
     @property
     def customary_influence(self) -> Floats:
         """With x̄ and b taken as known, which is how CUPED's error is usually given."""
-        return self.table.influence(replace(self.rule, exact=False)(self.table.base_gram))[0]
+        return self.table.products(*replace(self.rule, exact=False)(self.table.base_gram)[1:])[0]
 
     def interval(self, half_width: float) -> tuple[float, float]:
         """Even on the log of the ratio, on which its distribution is nearer to normal."""

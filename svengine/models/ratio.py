@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from svengine.arrays import Floats
-from svengine.models.gram import GramModel, Solved, Table, unless_collapsed
+from svengine.models.gram import GramModel, Solved, unless_collapsed
+from svengine.models.table import Table
 
 
 def ratio_model(top: Floats, bottom: Floats, base: Floats, arms: Floats) -> GramModel:

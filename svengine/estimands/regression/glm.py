@@ -14,11 +14,12 @@ from svengine.errors import ArgumentError, DataError, NotEstimableError, did_you
 from svengine.estimands.regression.base import MeanRegression, require_spare_rows
 from svengine.estimands.regression.ols import OLS
 from svengine.models.base import Model
-from svengine.models.gram import Table, solve_each
+from svengine.models.gram import solve_each
 from svengine.models.regression.basis import Basis, whiten
 from svengine.models.regression.families import FAMILIES
 from svengine.models.regression.glm import SEPARATED, GlmModel
 from svengine.models.regression.likelihood import Likelihood
+from svengine.models.table import Table
 from svengine.quantity import Quantity
 
 _SCALES = {  # of a coefficient, and of the intercept

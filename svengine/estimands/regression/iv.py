@@ -13,9 +13,9 @@ from svengine.data.sample import Sample
 from svengine.errors import NotEstimableError
 from svengine.estimands.regression.base import MeanRegression, require_spare_rows
 from svengine.models.base import Model
-from svengine.models.gram import Table
 from svengine.models.regression.basis import whiten
 from svengine.models.regression.instruments import InstrumentedModel, TwoStage
+from svengine.models.table import Table
 
 _WEAK_F = 10  # Staiger and Stock's rule of thumb
 _WEAK = "The instruments are weak (first-stage F = {:.1f}), so errors are too small."

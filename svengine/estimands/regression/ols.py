@@ -15,7 +15,6 @@ from svengine.data.sample import Sample
 from svengine.errors import AbsentLevelError, NotEstimableError
 from svengine.estimands.regression.base import MeanRegression, require_spare_rows
 from svengine.models.base import Model
-from svengine.models.gram import Table
 from svengine.models.regression.absorbed import AbsorbedModel
 from svengine.models.regression.basis import whiten
 from svengine.models.regression.effects import demean
@@ -24,6 +23,7 @@ from svengine.models.regression.least_squares import (
     LeastSquaresModel,
     fill_residual,
 )
+from svengine.models.table import Table
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,17 @@ shares, from which the KL is measured; λ is what a unit of KL buys (the envelop
 base shares the two add up to φ, and the bound is the estimate's own.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from svengine.arrays import TINY, Floats, sums_by
+from svengine.arrays import TINY, Floats, Ints, sums_by
 from svengine.data.directions import Cells
-from svengine.inference.band.tails import tail_index
+from svengine.data.sample import ErrorShape
+from svengine.inference.band.tails import Tails
 from svengine.inference.cell_sums import CellSums, skew_shift
-from svengine.problem import Problem
 
 LEVEL = 0.95
 _Z = float(ndtri(LEVEL))
@@ -47,59 +48,73 @@ class Bound(NamedTuple):
 class Bounds:
     """Confidence bounds under shifts of one direction's cells."""
 
-    def __init__(self, problem: Problem, cells: Cells, sums: CellSums) -> None:
-        """`sums` are those of the influence at the base weights."""
-        self.problem, self.cells, self.sums = problem, cells, sums
+    def __init__(self, tails: Tails, cells: Cells, sums: CellSums) -> None:
+        """`tails` and `sums` are those of a problem's influence at the base weights."""
+        self.problem, self.tails, self.cells, self.sums = tails.problem, tails, cells, sums
         self.information = sums.information / cells.shares  # of a cell, for each unit of weight
-        variance = problem.sample.variance(problem.influence)
-        self._inflation = problem.corrected_error**2 / variance if variance else 1.0
+        variance = tails.shape.error**2
+        self._inflation = self.problem.corrected_error**2 / variance if variance else 1.0
+        self._critical = stdtrit(np.maximum(sums.units - 1, 1), LEVEL)  # of each cell alone
         self._rounding = _NO_VARIANCE * variance + TINY
-        self._unshifted: dict[float, Bound] = {}
-        self._base_variances: Floats | None = None
 
     def at_base(self, side: float) -> Bound:
-        if side not in self._unshifted:
-            estimate, influence = self.problem.model.at_base
-            self._unshifted[side] = self._bound(self.cells.shares, side, estimate, influence)
-        return self._unshifted[side]
+        return self._bound(self.cells.shares, side, self.problem.estimate, *self._at_base)
 
     def at(self, shares: Floats, side: float) -> Bound:
         """The lower bound for side 1, and the upper for side −1."""
         refit = self.problem.model.rough.evaluate_along(
             self.cells.codes, shares / self.cells.shares
         )
-        return self._bound(shares, side, float(refit.estimate[0]), refit.influence[0])
+        if np.isnan(refit.estimate[0]):
+            return Bound(shares, side, np.nan, np.nan, *np.full((3, len(shares)), np.nan))
+        codes, ratios = self.cells.codes.astype(np.intp), shares / self.cells.shares
+        means, total, variances = self._moments(refit.influence[0], codes)
+        total *= ratios.take(codes)
+        total += _share_influence(shares, ratios, means).take(codes)
+        shape = self.problem.sample.error_shape(total)
+        return self._bound(shares, side, float(refit.estimate[0]), means, variances, shape)
 
-    def _moments(self, influence: Floats) -> tuple[Floats, Floats, Floats]:
+    @cached_property
+    def _at_base(self) -> tuple[Floats, Floats, ErrorShape]:
+        means, _, variances = self._moments(self.problem.influence, self.cells.codes)
+        return means, variances, self.tails.shape
+
+    def _moments(self, influence: Floats, codes: Ints) -> tuple[Floats, Floats, Floats]:
         """Each cell's mean influence, the rows' deviations from it, and that mean's variance."""
         sample, cells, count = self.problem.sample, self.cells, len(self.cells.shares)
-        means = sums_by(cells.codes, sample.base * influence, count) / cells.shares
-        deviations = influence - means.take(cells.codes)
-        scores, codes = sample.base * deviations, cells.codes
+        scores = sample.base * influence
+        means = sums_by(codes, scores, count) / cells.shares
+        deviations = (-means).take(codes)
+        deviations += influence
+        np.multiply(sample.base, deviations, out=scores)
         if cells.nested:
             assert sample.clusters is not None and cells.of_cluster is not None
-            squares, codes = sums_by(sample.clusters, scores) ** 2, cells.of_cluster
-        else:
-            squares = scores**2 if sample.counts is None else scores**2 / sample.counts
+            scores, codes = sums_by(sample.clusters, scores), cells.of_cluster
+        squares = np.square(scores, out=scores)
+        if sample.counts is not None and not cells.nested:
+            squares /= sample.counts
         return means, deviations, sums_by(codes, squares, count) / cells.shares**2
 
-    def _bound(self, shares: Floats, side: float, estimate: float, influence: Floats) -> Bound:
-        if np.isnan(estimate):
-            return Bound(shares, side, np.nan, np.nan, *np.full((3, len(shares)), np.nan))
-        problem, cells, sums = self.problem, self.cells, self.sums
-        means, deviations, variances = self._moments(influence)
-        if self._base_variances is None:
-            at_base = influence is problem.influence
-            self._base_variances = variances if at_base else self._moments(problem.influence)[2]
-        ratios = shares / cells.shares
-        from_shares = _share_influence(shares, ratios, means)
-        total = deviations * ratios.take(cells.codes) + from_shares.take(cells.codes)
-        error, skewness, freedom = problem.sample.error_shape(total)
+    def _bound(
+        self,
+        shares: Floats,
+        side: float,
+        estimate: float,
+        means: Floats,
+        variances: Floats,
+        shape: ErrorShape,
+    ) -> Bound:
+        problem, cells, sums, (error, skewness, freedom) = (
+            self.problem,
+            self.cells,
+            self.sums,
+            shape,
+        )
         # A sample that has missed a long tail is too sure of itself, and not skewed enough to show
         # it. So the skewness is taken at its own bound, whose error is about 2 / freedom, and is
         # raised as a tail with index ξ raises the mean of what lies beyond a value, by 1 / (1 − ξ).
         # It is at most 1, unless the tail is too heavy to have a variance, with ξ over a half.
-        tail = _tail_index(problem, side)
+        tail = self.tails.index(side)
         skewness = max(-side * skewness + _Z * 2 / freedom, 0.0) / (1 - tail)
         skewness = min(skewness, max(tail / (1 - tail), 1.0))
         units = 1 / (shares**2 @ (1 / sums.units)) if cells.nested else np.inf
@@ -108,11 +123,11 @@ class Bounds:
 
         # What the rows' sum leaves out: a mean uses up one unit, a tail may have been missed, and
         # along the clusters each one's deviations cancel, so that its rows have to vouch for it.
-        now, before = shares**2 @ variances, shares**2 @ self._base_variances
+        now, before = shares**2 @ variances, shares**2 @ self._at_base[1]
         rescaled = (now + self._rounding) / (before + self._rounding)
         hidden = rescaled * sums.missed_variance * self.information**2
         hidden += variances * (cells.are_clusters + 1 / np.maximum(sums.units - 1, 0.5))
-        own = stdtrit(np.maximum(sums.units - 1, 1), LEVEL)
+        own = self._critical
         margin = np.sqrt(critical**2 * self._inflation * error**2 + (shares * own) ** 2 @ hidden)
         cell_margins = own * np.sqrt(hidden + variances * (not cells.are_clusters))
         return Bound(shares, side, estimate, float(margin), means, cell_margins, self.information)
@@ -126,11 +141,3 @@ def _share_influence(shares: Floats, ratios: Floats, means: Floats) -> Floats:
     if np.abs(ratios - 1).max() < _NO_SHIFT:
         return means
     return (shares * means) @ log_ratios / (spread + _NO_SHIFT) * (ratios - 1)
-
-
-def _tail_index(problem: Problem, side: float) -> float:
-    """It depends on the problem alone, so all the directions' bounds keep it there."""
-    known = vars(problem).setdefault("_tail_indices", {})
-    if side not in known and not problem.model.is_share:
-        known[side] = tail_index(problem.sample, -side * problem.influence)
-    return float(known.get(side, 0.0))

@@ -1,12 +1,34 @@
 """How heavy the tails of an influence function are."""
 
+from functools import cached_property
+
 import numpy as np
 
 from svengine.arrays import Floats
-from svengine.data.sample import Sample
+from svengine.data.sample import ErrorShape, Sample
+from svengine.problem import Problem
 
 _HEAVIEST = 0.8  # at 1 the mean itself would be infinite
 _FEWEST_ROWS = 100  # with fewer, under ten scores show the tail, so the heaviest is assumed
+
+
+class Tails:
+    """Of a problem's influence at the base weights. All the directions' bounds share them."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._indices: dict[float, float] = {}
+
+    @cached_property
+    def shape(self) -> ErrorShape:
+        return self.problem.sample.error_shape(self.problem.influence)
+
+    def index(self, side: float) -> float:
+        """Of the lower tail for side 1, and of the upper for side −1. A share has neither."""
+        problem = self.problem
+        if side not in self._indices and not problem.model.is_share:
+            self._indices[side] = tail_index(problem.sample, -side * problem.influence)
+        return self._indices.get(side, 0.0)
 
 
 def tail_index(sample: Sample, influence: Floats) -> float:

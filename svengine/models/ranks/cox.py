@@ -10,9 +10,10 @@ import numpy as np
 
 from svengine.arrays import Bools, Floats, Ints, members_of
 from svengine.models.base import Evaluation, Grouping, Model, OwnFits
-from svengine.models.gram import GramModel, Table, solve_each, unless_collapsed
+from svengine.models.gram import GramModel, solve_each, unless_collapsed
 from svengine.models.ranks.risk_sets import RiskSets
 from svengine.models.regression.least_squares import LeastSquares
+from svengine.models.table import Table
 
 _CONVERGED = 1e-10  # Newton decrement for each event; the step that it promises is still taken
 _MOST_COX_STEPS = 80  # a coefficient that runs off to infinity levels out within about 25

@@ -17,8 +17,9 @@ from svengine.models.base import (
     Model,
     OwnFits,
 )
-from svengine.models.gram import GramModel, Table
+from svengine.models.gram import GramModel
 from svengine.models.regression.least_squares import LeastSquares
+from svengine.models.table import Table
 
 _NO_INFLUENCE = 1e-9  # of the typical influence
 _FEW_PAIRS = 1_000  # of a cell and a state. Up to these, thousands of exact refits are quick.

@@ -11,8 +11,9 @@ import numpy as np
 
 from svengine.arrays import Floats, Ints, blocks, crossed, is_constant_within, runs_of, sums_by_pair
 from svengine.models.base import CellModel, Evaluation, Fit, Grouping, Model, OwnFits, Split
-from svengine.models.gram import GramCells, GramModel, Table
+from svengine.models.gram import GramCells, GramModel
 from svengine.models.regression.effects import Effects, demean
+from svengine.models.table import Table
 
 _MOST_SUMS = 12_000_000  # held at once, about 100 MB
 _BATCHED_ROWS = 10_000  # with more, one member at a time stays in the cache
@@ -35,8 +36,7 @@ class AbsorbedModel(Model):
     def evaluate_along(
         self, codes: Ints, ratios: Floats, state: Floats | None = None
     ) -> Evaluation:
-        ratios, (grams,) = np.atleast_2d(ratios), self.frozen.table.cell_grams([codes])
-        mixed = np.tensordot(ratios, grams, axes=1)
+        ratios, mixed = np.atleast_2d(ratios), self.frozen.table.gram_along(codes, ratios)
         return self._within(mixed, self.base * ratios.take(codes, axis=1))
 
     def _within(self, grams: Floats, weights: Floats) -> Evaluation:

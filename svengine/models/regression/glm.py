@@ -7,7 +7,7 @@ import numpy as np
 
 from svengine.arrays import Floats, Ints, members_of
 from svengine.models.base import CellModel, Equations, Evaluation, Grouping, Model, OwnFits
-from svengine.models.gram import GramModel, Table, ranks, solve_each, unless_collapsed
+from svengine.models.gram import GramModel, ranks, solve_each, unless_collapsed
 from svengine.models.regression.compression import (
     MOST_PATTERNS,
     approximate_nodes,
@@ -17,6 +17,7 @@ from svengine.models.regression.compression import (
 from svengine.models.regression.least_squares import LeastSquares
 from svengine.models.regression.likelihood import REFITTED, Likelihood, LikelihoodFit
 from svengine.models.regression.nodes import NodeCells, Nodes
+from svengine.models.table import Table
 
 _FEW_CELLS = 100  # each cell's fit goes through all the nodes, which is quick only for so few
 _OWN_FIT = 1e-13  # a Newton decrement after which the Hessian is right to six digits
@@ -70,7 +71,7 @@ class GlmModel(Model):
 
     def approximate_cells(self, directions: Sequence[Grouping]) -> CellModel | None:
         if new := self._without_nodes(directions):
-            grams = self._one_step.table.cell_grams([cells.codes for cells in new])
+            grams = [self._one_step.table.cell_grams(cells.codes) for cells in new]
             made = approximate_nodes(self.likelihood, self.start, self._net_term, new, grams)
             self._nodes |= {id(c.codes): (c.codes, n) for c, n in zip(new, made, strict=True)}
         return self._on_nodes([self._nodes[id(cells.codes)][1] for cells in directions])
@@ -89,7 +90,7 @@ class GlmModel(Model):
         return distinct_rows([*self.features, *([] if offset is None else [offset])], MOST_PATTERNS)
 
     def fit_each(self, cells: Grouping) -> OwnFits:
-        count, (grams,) = len(cells.shares), self._one_step.table.cell_grams([cells.codes])
+        count, grams = len(cells.shares), self._one_step.table.cell_grams(cells.codes)
         grams, estimate = grams / cells.shares[:, None, None], np.empty(count)
         starts = self._near(cells.codes, np.diag(1 / cells.shares)) if count < _FEW_CELLS else None
         if starts is None:  # one Newton step, unless it is so long that it may overshoot

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from svengine.arrays import Bools, Floats, Ints, blocks
-from svengine.models.gram import Table, solve_each
+from svengine.models.gram import solve_each
 from svengine.models.regression.families import Family
+from svengine.models.table import Table
 
 _NEWTON_STEPS = 100  # separation takes about 40 to show
 _MAX_HALVINGS = 40  # after which a step is lost in rounding

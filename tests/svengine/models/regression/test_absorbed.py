@@ -5,11 +5,11 @@ import pytest
 from pytest import approx
 
 from svengine.models.base import Split
-from svengine.models.gram import Table
 from svengine.models.regression.absorbed import AbsorbedModel
 from svengine.models.regression.basis import whiten
 from svengine.models.regression.effects import demean
 from svengine.models.regression.least_squares import LeastSquares, LeastSquaresModel, fill_residual
+from svengine.models.table import Table
 
 N = 1_200
 

@@ -1,0 +1,133 @@
+"""A model's columns, and their weighted Gram matrices: of all the rows, or of each cell."""
+
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from svengine.arrays import Floats, Ints, blocks, gathered, regrouped, room_beside, sorted_by
+
+_MAX_PAIRED = 40  # columns, whose products are worth forming afresh for a large batch
+_MOST_SORTED = 1_500_000  # values at a time, 12 MB, so that their sorted copy stays small
+_CACHED_ROWS = 120_000  # of one column stay in the processor's cache while it is sorted
+_COMPARED_ROWS = 200  # enough to see whether two directions mostly agree
+
+
+class Table:
+    """q columns over n rows, stored as (q, n). Terms of one formula share one."""
+
+    def __init__(self, values: Floats, base: Floats) -> None:
+        self.values, self.base = values, base
+        # Holding the codes beside their sums keeps their id from being reused.
+        self._cell_grams: dict[int, tuple[Ints, Floats]] = {}
+
+    def gram(self, weights: Floats, rows: slice = slice(None)) -> Floats:
+        """(B, n) -> (B, q, q); or the same over some of the rows."""
+        values, (members, count), width = self.values[:, rows], weights.shape, len(self.values)
+        if members > 2 and width <= min(2 * members, _MAX_PAIRED):
+            parts = blocks(count, width**2 // 2)
+            packed = sum(weights[:, part] @ _pair_products(values[:, part]).T for part in parts)
+            return np.asarray(packed)[:, _unpacking(width)]
+        grams = np.zeros((members, width, width))
+        for block in blocks(count, width):
+            part = values[:, block]
+            for gram, root in zip(grams, np.sqrt(weights[:, block]), strict=True):
+                weighted = part * root
+                gram += weighted @ weighted.T
+        return grams
+
+    def gram_along(self, codes: Ints, ratios: Floats) -> Floats:
+        """(B, q, q), with each cell's base weights multiplied by its ratio."""
+        grams = self.cell_grams(codes)
+        return (ratios @ grams.reshape(len(grams), -1)).reshape(-1, *grams.shape[1:])
+
+    def products(self, left: Floats, right: Floats) -> Floats:
+        """Two (B, j, q) -> (B, n): Σⱼ (leftⱼ · a)(rightⱼ · a) for each row a."""
+        width, rows = self.values.shape
+        products = np.empty((len(left), rows))
+        for block in blocks(rows, width):
+            part, total = self.values[:, block], products[:, block]
+            np.multiply(left[:, 0] @ part, right[:, 0] @ part, out=total)
+            for pair in range(1, left.shape[1]):
+                total += (left[:, pair] @ part) * (right[:, pair] @ part)
+        return products
+
+    def cell_grams(self, codes: Ints, by_cell: "ByCell | None" = None) -> Floats:
+        """(cells, q, q): each cell's part of the Gram matrix, from `by_cell` if that is at hand."""
+        if id(codes) in self._cell_grams:
+            return self._cell_grams[id(codes)][1]
+        grams = self._summed(by_cell) if by_cell else self._changed(codes)
+        held = sum(each.size for _, each in self._cell_grams.values())
+        if held + grams.size > room_beside(self.values):
+            self._cell_grams.clear()
+        self._cell_grams[id(codes)] = codes, grams
+        return grams
+
+    @cached_property
+    def base_gram(self) -> Floats:
+        return self.gram(self.base[None])
+
+    @cached_property
+    def remoteness(self) -> Floats:
+        return np.einsum("kn,kn->n", self.values, self.values)
+
+    def _changed(self, codes: Ints) -> Floats:
+        """A band's cells are a known direction's with a few split, and only those are summed."""
+        count, first = int(codes.max()) + 1, slice(_COMPARED_ROWS)
+        for known, known_grams in self._cell_grams.values():
+            if len(known_grams) <= count and (known[first] == codes[first]).mean() > 0.5:
+                kept, rows = regrouped(known, codes)
+                part = Table(self.values.take(rows, axis=1), self.base[rows])
+                grams = part._summed(ByCell(part, codes[rows], count))
+                grams[kept] = known_grams[kept]
+                return grams
+        return self._summed(ByCell(self, codes, count))
+
+    def _summed(self, by_cell: "ByCell") -> Floats:
+        grams = np.zeros((by_cell.count, len(self.values), len(self.values)))
+        for _, values, spans in by_cell:
+            for gram, span in zip(grams, spans, strict=True):
+                if (part := values[:, span]).size:
+                    gram += part @ part.T
+        return grams
+
+
+class ByCell:
+    """A table in blocks that are sorted into cells.
+
+    Each gives its rows, their values times the root of their base weight, and each cell's span.
+    """
+
+    def __init__(self, table: Table, codes: Ints, count: int) -> None:
+        self.table, self.codes, self.count = table, codes, count
+        self._step = min(_MOST_SORTED // len(table.values) + 1, _CACHED_ROWS)
+        # A table of one block is sorted once for all the passes over it.
+        self._whole = [self._block(0)] if len(codes) <= self._step else []
+
+    def __iter__(self) -> Iterator[tuple[Ints, Floats, list[slice]]]:
+        return iter(self._whole or map(self._block, range(0, len(self.codes), self._step)))
+
+    def _block(self, start: int) -> tuple[Ints, Floats, list[slice]]:
+        block = slice(start, start + self._step)
+        rows, spans = sorted_by(self.codes[block], self.count)
+        values = gathered(self.table.values[:, block], rows, np.sqrt(self.table.base[block]))
+        return rows + start, values, spans
+
+
+def _pair_products(values: Floats) -> Floats:
+    """The product of each column with itself and with each later one."""
+    products = np.empty((len(values) * (len(values) + 1) // 2, values.shape[1]))
+    for first, start in enumerate(_unpacking(len(values)).diagonal().tolist()):
+        np.multiply(
+            values[first], values[first:], out=products[start : start + len(values) - first]
+        )
+    return products
+
+
+@lru_cache(maxsize=16)
+def _unpacking(width: int) -> Ints:
+    """Where each pair of columns is among those products."""
+    first, second = np.triu_indices(width)
+    positions = np.empty((width, width), dtype=np.intp)
+    positions[first, second] = positions[second, first] = np.arange(len(first))
+    return positions
