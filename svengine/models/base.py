@@ -175,7 +175,7 @@ class Model(ABC):
         return None
 
     def approximate_cells(self, directions: Sequence[Grouping]) -> CellModel | None:
-        """A quick form that is exact to first order. It proposes shares, and decides nothing."""
+        """A quick form that is close to the model. It proposes shares, and decides nothing."""
         return self.approximation().over_cells(directions)
 
     def fit_each(self, cells: Grouping) -> OwnFits:

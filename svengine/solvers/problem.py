@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from svengine.arrays import Bools, Floats, Ints, padded, room_beside, runs_of, sums_by
-from svengine.models.base import Evaluation, Grouping, Model
+from svengine.models.base import CellModel, Evaluation, Grouping, Model
 
 BATCH_VALUES = 400_000  # per array; larger batches fall out of the cache and gain nothing
 QUICK_ROWS = 1_000  # up to these, thousands of refits on the rows take a fraction of a second
@@ -82,18 +82,21 @@ class Rows(Landscape):
 class CellShares(Landscape):
     """Only the cells' shares change. It refits on the rows unless the model has a quicker way."""
 
-    def __init__(self, model: Model, directions: Sequence[Grouping], exact: bool = True) -> None:
+    def __init__(self, model: Model, directions: Sequence[Grouping]) -> None:
         self.model, self.directions = model, directions
         self.base = padded([each.shares for each in directions])
         self.per_share = np.divide(1, self.base, np.zeros(self.base.shape), where=self.base > 0)
-        self.sums = model.over_cells(directions) if exact else model.approximate_cells(directions)
+        self.sums = self._cell_model()
         self.width = len(model.base) if self.sums is None else self.sums.width
+
+    def _cell_model(self) -> CellModel | None:
+        return self.model.over_cells(self.directions)
 
     @cached_property
     def screen(self) -> "CellShares":
         """Where to try many starts: here if refits are quick, and else on an approximation."""
         quick = self.sums is not None or len(self.model.base) <= QUICK_ROWS
-        return self if quick else CellShares(self.model, self.directions, exact=False)
+        return self if quick else _Approximate(self.model, self.directions)
 
     @cached_property
     def rough(self) -> "CellShares":
@@ -132,6 +135,36 @@ class CellShares(Landscape):
         cells = self.base.shape[1]
         slopes = [sums_by(self.directions[at].codes, scores, cells) for at, scores in pairs]
         return refit._replace(influence=np.array(slopes))
+
+
+class _Approximate(CellShares):
+    """The model's approximation, plus the linear term that makes it exact to first order."""
+
+    def __init__(self, model: Model, directions: Sequence[Grouping]) -> None:
+        super().__init__(model, directions)
+        groups, (estimate, influence) = np.arange(len(directions)), model.at_base
+        scores = model.base * influence
+        sums = [sums_by(each.codes, scores, self.base.shape[1]) for each in directions]
+        exact = Evaluation(np.full(len(groups), estimate), np.array(sums) * self.per_share)
+        self.correction = correction(exact, super().evaluate(self.base, groups, None))
+
+    def _cell_model(self) -> CellModel | None:
+        return self.model.approximate_cells(self.directions)
+
+    def evaluate(self, weights: Floats, group: Ints, state: Floats | None) -> Evaluation:
+        return corrected(super().evaluate(weights, group, state), weights, self.correction[group])
+
+
+def correction(exact: Evaluation, cheap: Evaluation) -> Floats:
+    """The c for which cheap + weights·c has the exact value and gradient at one point."""
+    offset = exact.estimate - cheap.estimate
+    return np.nan_to_num(exact.influence - cheap.influence + offset[:, None])
+
+
+def corrected(cheap: Evaluation, weights: Floats, correction: Floats) -> Evaluation:
+    added = np.vecdot(weights, correction)
+    influence = cheap.influence + correction - added[:, None]
+    return Evaluation(cheap.estimate + added, influence, cheap.state)
 
 
 def direction_batches(model: Model, cells: Sequence[int]) -> list[list[int]]:

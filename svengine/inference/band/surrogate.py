@@ -7,7 +7,7 @@ import numpy as np
 from svengine.arrays import TINY, Floats, Ints, padded
 from svengine.inference.band.bound import Bound
 from svengine.models.base import Evaluation
-from svengine.solvers.problem import Landscape
+from svengine.solvers.problem import Landscape, corrected, correction
 
 
 class Surrogate(Landscape):
@@ -26,21 +26,19 @@ class Surrogate(Landscape):
             for part in zip(*anchors, strict=True)
         )
         cheap = cells.evaluate(shares, self.direction, None)
-        self.correction = np.nan_to_num(
-            slopes - cheap.influence + (estimate - cheap.estimate)[:, None]
-        )
+        self.correction = correction(Evaluation(estimate, slopes), cheap)
         self.information = information / (np.vecdot(shares, information)[:, None] + TINY)
         own = np.vecdot(shares**2, cell_margins**2) + TINY
         self.squares = cell_margins**2 * np.minimum(margin**2 / own, 1.0)[:, None]
         self.constant = np.maximum(margin**2 - own, TINY)
 
     def evaluate(self, weights: Floats, group: Ints, state: Floats | None) -> Evaluation:
-        estimate, influence, state = self.cells.evaluate(weights, self.direction[group], state)
-        correction, information = self.correction[group], self.information[group]
-        added, total = np.vecdot(weights, correction), np.vecdot(weights, information)[:, None]
+        cheap = self.cells.evaluate(weights, self.direction[group], state)
+        estimate, influence, state = corrected(cheap, weights, self.correction[group])
+        information = self.information[group]
+        total = np.vecdot(weights, information)[:, None]
         pulls = weights * self.squares[group] / total**2
         own = np.vecdot(weights, pulls)[:, None]
         margin = self.side[group, None] * np.sqrt(own + self.constant[group, None])
-        influence = influence + correction - added[:, None]
         influence -= (pulls - own * information / total) / margin
-        return Evaluation(estimate + added - margin[:, 0], influence, state)
+        return Evaluation(estimate - margin[:, 0], influence, state)

@@ -3,16 +3,19 @@
 ℓ(β) = Σᵢ wᵢ δᵢ xᵢ·β − Σ over draws of (the draw's weight) × log Σ over its risk set of w e^(x·β)
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from svengine.arrays import Bools, Floats, Ints, members_of
-from svengine.models.base import Evaluation, Grouping, Model, OwnFits
-from svengine.models.gram import GramModel, solve_each, unless_collapsed
+from svengine.models.base import CellModel, Evaluation, Grouping, Model, OwnFits
+from svengine.models.gram import solve_each, unless_collapsed
 from svengine.models.ranks.risk_sets import RiskSets
-from svengine.models.regression.least_squares import LeastSquares
+from svengine.models.regression.families import FAMILIES
+from svengine.models.regression.glm import GlmModel
+from svengine.models.regression.likelihood import Likelihood
 from svengine.models.table import Table
 
 _CONVERGED = 1e-10  # Newton decrement for each event; the step that it promises is still taken
@@ -219,9 +222,16 @@ class CoxModel(Model):
         information = point.risks[0] * np.abs(own**2 * sums[0] - 2 * own * sums[1] + sums[2])
         return information / (self.base @ information)
 
-    def approximation(self) -> Model:
-        """One Newton step in the term alone: the weighted influence over the information."""
-        estimate, influence = self.at_base
-        root, unit = np.sqrt(self.information + _RIDGE), self.scale or 1.0
-        table = Table(np.array([root, influence / root / unit]), self.base)
-        return GramModel(table, LeastSquares(np.ones(1), estimate, unit))
+    def approximate_cells(self, directions: Sequence[Grouping]) -> CellModel | None:
+        return self._poisson.approximate_cells(directions)
+
+    @cached_property
+    def _poisson(self) -> GlmModel:
+        """With the baseline hazard fixed up to a factor, the events are a Poisson regression."""
+        whole, weights = self.likelihood, self.base[None]
+        point = whole.at(weights, self.start[None], whole.sets, whole.sets.draw_weights(weights))
+        offset = np.log(point.cumulative[0] + _RIDGE * point.cumulative.max())
+        table = Table(np.ascontiguousarray(whole.by_row.T), self.base)
+        poisson = Likelihood(table, whole.event * 1.0, FAMILIES["poisson"], offset)
+        contrast, start = np.append(0.0, self.contrast), np.append(0.0, self.start)
+        return GlmModel(poisson, contrast, start, self.variance * poisson.curvature)

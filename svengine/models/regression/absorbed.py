@@ -13,6 +13,7 @@ from svengine.arrays import Floats, Ints, blocks, crossed, is_constant_within, r
 from svengine.models.base import CellModel, Evaluation, Fit, Grouping, Model, OwnFits, Split
 from svengine.models.gram import GramCells, GramModel
 from svengine.models.regression.effects import Effects, demean
+from svengine.models.regression.pairs import Pairs, has_few_pairs
 from svengine.models.table import Table
 
 _MOST_SUMS = 12_000_000  # held at once, about 100 MB
@@ -84,8 +85,15 @@ class AbsorbedModel(Model):
         few = pairs <= len(self.base) and pairs * len(directions) * len(self.features) <= _MOST_SUMS
         return _WithinCells(self, directions) if few and len(self.absorbed) == 1 else None
 
-    def approximation(self) -> Model:
-        return self.frozen
+    def approximate_cells(self, directions: Sequence[Grouping]) -> CellModel | None:
+        paired = self._pairs and self._pairs.over_cells(directions)
+        return paired or self.frozen.over_cells(directions)
+
+    @cached_property
+    def _pairs(self) -> Pairs | None:
+        """Of the effect with the most levels. Any others are held fixed."""
+        levels = self.effects.codes[0]
+        return Pairs(self.frozen, levels) if has_few_pairs(levels) else None
 
     @property
     def information(self) -> Floats:
