@@ -8,7 +8,7 @@ from scipy.special import ndtri, stdtrit
 
 from svengine.arrays import TINY, Floats
 from svengine.data.directions import Cells
-from svengine.inference.band.bound import LEVEL, Bounds
+from svengine.inference.band.bound import LEVEL, Bound, Bounds
 from svengine.inference.band.tails import Tails
 from svengine.inference.cell_sums import CellSums, Scores
 from svengine.inference.intervals import safest_kl
@@ -81,13 +81,18 @@ class Evidence:
             kl = lower_to_zero(self.cells.shares, margins[None] / self.cells.shares + TINY).kl[0]
         return float(kl / signal) if signal > 0 else 0.0 if kl == 0 else np.inf
 
-    @cached_property
+    @property
     def p_beyond(self) -> float:
         """Gail and Simon's test that some mix of the cells lies past the threshold."""
+        return self._test_beyond[0]
+
+    @cached_property
+    def _test_beyond(self) -> tuple[float, Bound | None]:
+        """That p-value and, if it passes at a witness, the bound there."""
         model, cells, count = self.problem.model, self.cells, int(self.tested.informed.sum())
         statistic = beyond(self.tested, self.gap, self.side)[0]
         if self.witness is None:
-            return gail_simon(statistic, count)
+            return gail_simon(statistic, count), None
         refit = model.evaluate_along(cells.codes, self.witness / cells.shares)
         influence = check_witness(model, refit, self.target)
         if cells.held_out is None and not model.is_linear:
@@ -96,7 +101,10 @@ class Evidence:
             statistic, mix = beyond(sums, 0.0, self.side)
             if gail_simon(statistic, count) < TEST_LEVEL:
                 statistic = self._confirmed(statistic, self.witness, mix / mix.sum())
-        return gail_simon(statistic, count)
+        p = gail_simon(statistic, count)
+        return p, self._unsplit_bounds.of(
+            refit, self.witness, -self.side
+        ) if p < TEST_LEVEL else None
 
     def _confirmed(self, statistic: float, witness: Floats, mix: Floats) -> float:
         """As much of a first-order statistic as refits between the witness and `mix` bear out."""
@@ -113,10 +121,9 @@ class Evidence:
 
     def lowest_s(self) -> float:
         """The interval's lower end, which is 0 unless some mix is clearly past the threshold."""
-        if self.witness is None or not 0 < self.adjusted_kl < np.inf or self.p_beyond >= TEST_LEVEL:
+        if not 0 < self.adjusted_kl < np.inf or (bound := self._test_beyond[1]) is None:
             return 0.0
         held_out, base = self.cells.held_out, self.problem.sample.base
-        bound = self._unsplit_bounds.at(self.witness, -self.side)
         safest = safest_kl(
             self.cells.shares, bound, self.side, 1.0 if held_out is None else float(base @ held_out)
         )

@@ -107,7 +107,7 @@ class GramModel(Model):
         return self.table.remoteness
 
     def on_rows(self, rows: Ints, base: Floats) -> Model:
-        return type(self)(Table(self.features.take(rows, axis=1), base), self.rule)
+        return type(self)(self.table.on_rows(rows, base), self.rule)
 
 
 class GramCells(CellModel):

@@ -7,6 +7,7 @@ import numpy as np
 
 from svengine.arrays import Floats, Ints, blocks, gathered, regrouped, room_beside, sorted_by
 
+_TILE = 4  # see `gram_of`
 _MAX_PAIRED = 40  # columns, whose products are worth forming afresh for a large batch
 _MOST_SORTED = 1_500_000  # values at a time, 12 MB, so that their sorted copy stays small
 _CACHED_ROWS = 120_000  # of one column stay in the processor's cache while it is sorted
@@ -21,6 +22,11 @@ class Table:
         # Holding the codes beside their sums keeps their id from being reused.
         self._cell_grams: dict[int, tuple[Ints, Floats]] = {}
 
+    def on_rows(self, rows: Ints, base: Floats) -> "Table":
+        """Some of the rows, or all of them in another order."""
+        whole = len(rows) == len(self.base)
+        return Table(gathered(self.values, rows) if whole else self.values.take(rows, axis=1), base)
+
     def gram(self, weights: Floats, rows: slice = slice(None)) -> Floats:
         """(B, n) -> (B, q, q); or the same over some of the rows."""
         values, (members, count), width = self.values[:, rows], weights.shape, len(self.values)
@@ -29,11 +35,10 @@ class Table:
             packed = sum(weights[:, part] @ _pair_products(values[:, part]).T for part in parts)
             return np.asarray(packed)[:, _unpacking(width)]
         grams = np.zeros((members, width, width))
-        for block in blocks(count, width):
+        for block in blocks(count, width * values.itemsize // 8):
             part = values[:, block]
-            for gram, root in zip(grams, np.sqrt(weights[:, block]), strict=True):
-                weighted = part * root
-                gram += weighted @ weighted.T
+            for gram, own in zip(grams, weights[:, block], strict=True):
+                gram += gram_of(part, own)
         return grams
 
     def gram_along(self, codes: Ints, ratios: Floats) -> Floats:
@@ -77,7 +82,7 @@ class Table:
         for known, known_grams in self._cell_grams.values():
             if len(known_grams) <= count and (known[first] == codes[first]).mean() > 0.5:
                 kept, rows = regrouped(known, codes)
-                part = Table(self.values.take(rows, axis=1), self.base[rows])
+                part = self.on_rows(rows, self.base[rows])
                 grams = part._summed(ByCell(part, codes[rows], count))
                 grams[kept] = known_grams[kept]
                 return grams
@@ -88,7 +93,7 @@ class Table:
         for _, values, spans in by_cell:
             for gram, span in zip(grams, spans, strict=True):
                 if (part := values[:, span]).size:
-                    gram += part @ part.T
+                    gram += gram_of(part)
         return grams
 
 
@@ -112,6 +117,23 @@ class ByCell:
         rows, spans = sorted_by(self.codes[block], self.count)
         values = gathered(self.table.values[:, block], rows, np.sqrt(self.table.base[block]))
         return rows + start, values, spans
+
+
+def gram_of(values: Floats, weights: Floats | None = None) -> Floats:
+    """Σ w·a·aᵀ over a block (q, m) that fits in the cache.
+
+    BLAS multiplies matrices in tiles of four columns, and a part of a tile costs more than a whole
+    one. So few columns go pair by pair, and more are padded.
+    """
+    width = len(values)
+    if width < 2 * _TILE:
+        return np.vecdot((values if weights is None else values * weights)[:, None], values)
+    if weights is None:
+        return values @ values.T
+    weighted = np.empty((-(-width // _TILE) * _TILE, values.shape[1]), values.dtype)
+    np.multiply(values, np.sqrt(weights), out=weighted[:width])
+    weighted[width:] = 0.0
+    return (weighted @ weighted.T)[:width, :width]
 
 
 def _pair_products(values: Floats) -> Floats:

@@ -145,26 +145,19 @@ class _Approximate(CellShares):
         groups, (estimate, influence) = np.arange(len(directions)), model.at_base
         scores = model.base * influence
         sums = [sums_by(each.codes, scores, self.base.shape[1]) for each in directions]
-        exact = Evaluation(np.full(len(groups), estimate), np.array(sums) * self.per_share)
-        self.correction = correction(exact, super().evaluate(self.base, groups, None))
+        cheap = super().evaluate(self.base, groups, None)
+        exact = estimate + np.array(sums) * self.per_share
+        self.correction = np.nan_to_num(exact - cheap.estimate[:, None] - cheap.influence)
 
     def _cell_model(self) -> CellModel | None:
         return self.model.approximate_cells(self.directions)
 
     def evaluate(self, weights: Floats, group: Ints, state: Floats | None) -> Evaluation:
-        return corrected(super().evaluate(weights, group, state), weights, self.correction[group])
-
-
-def correction(exact: Evaluation, cheap: Evaluation) -> Floats:
-    """The c for which cheap + weights·c has the exact value and gradient at one point."""
-    offset = exact.estimate - cheap.estimate
-    return np.nan_to_num(exact.influence - cheap.influence + offset[:, None])
-
-
-def corrected(cheap: Evaluation, weights: Floats, correction: Floats) -> Evaluation:
-    added = np.vecdot(weights, correction)
-    influence = cheap.influence + correction - added[:, None]
-    return Evaluation(cheap.estimate + added, influence, cheap.state)
+        estimate, influence, state = super().evaluate(weights, group, state)
+        added = np.vecdot(weights, self.correction[group])
+        return Evaluation(
+            estimate + added, influence + self.correction[group] - added[:, None], state
+        )
 
 
 def direction_batches(model: Model, cells: Sequence[int]) -> list[list[int]]:

@@ -21,6 +21,7 @@ from svengine.data.directions import Cells
 from svengine.data.sample import ErrorShape
 from svengine.inference.band.tails import Tails
 from svengine.inference.cell_sums import CellSums, skew_shift
+from svengine.models.base import Evaluation
 
 LEVEL = 0.95
 _Z = float(ndtri(LEVEL))
@@ -62,9 +63,11 @@ class Bounds:
 
     def at(self, shares: Floats, side: float) -> Bound:
         """The lower bound for side 1, and the upper for side −1."""
-        refit = self.problem.model.rough.evaluate_along(
-            self.cells.codes, shares / self.cells.shares
-        )
+        model, cells = self.problem.model.rough, self.cells
+        return self.of(model.evaluate_along(cells.codes, shares / cells.shares), shares, side)
+
+    def of(self, refit: Evaluation, shares: Floats, side: float) -> Bound:
+        """The same from a refit under these shares."""
         if np.isnan(refit.estimate[0]):
             return Bound(shares, side, np.nan, np.nan, *np.full((3, len(shares)), np.nan))
         codes, ratios = self.cells.codes.astype(np.intp), shares / self.cells.shares

@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
+from scipy.special import softmax
 
-from svengine.arrays import Floats, padded
+from svengine.arrays import TINY, Floats, padded
 from svengine.inference.band.bound import Bound, Bounds
 from svengine.inference.band.surrogate import Surrogate
 from svengine.solvers.local.descent import ROUGH, descend
@@ -37,6 +38,7 @@ class _Proposal(NamedTuple):
     value: float  # the KL that reaches a target, if any does; or the height within a budget
     height: float
     multiplier: float  # KL for each unit that the height falls
+    slopes: Floats  # of the landscape's estimate
 
 
 @dataclass
@@ -135,9 +137,11 @@ class Band:
         ends = descend(surrogate, padded(starts, surrogate.base.shape[1]), group, goal, ROUGH)
         ranked = np.lexsort((ends.height, ends.value, group))
         best = ranked[np.searchsorted(group, np.arange(len(searches)))]
+        shares = softmax(ends.log_ratio[best] + np.log(surrogate.base + TINY), axis=1)
+        slopes = self.landscape.evaluate(shares, directions, None).influence
         return [
-            _Proposal(ends.log_ratio[at, : len(search.base)], *(each[at] for each in ends[1:]))
-            for search, at in zip(searches, best, strict=True)
+            _Proposal(ends.log_ratio[at, :size], *(each[at] for each in ends[1:]), own[:size])
+            for size, at, own in zip((len(s.base) for s in searches), best, slopes, strict=True)
         ]
 
 
@@ -154,7 +158,10 @@ def _open(search: _Search, proposal: _Proposal) -> bool:
     else:  # out of reach, and in doubt only if the refit came much nearer than it was meant to
         search.move_to(bound, np.inf)
         return bool(-off > bound.height - search.target)
-    return bool(abs(off) > _AGREED * bound.margin)
+    # The value may agree by chance. A gradient at an angle a leaves up to a² of the way to gain.
+    spread, error = (bound.shares @ s**2 for s in (bound.slopes, bound.slopes - proposal.slopes))
+    gain = error * np.sqrt(2 * kl_divergence(bound.shares, search.base) / (spread + TINY))
+    return bool(max(abs(off), gain) > _AGREED * bound.margin)
 
 
 def _improve(search: _Search, proposal: _Proposal) -> bool:
@@ -164,7 +171,10 @@ def _improve(search: _Search, proposal: _Proposal) -> bool:
         gain = (search.value - proposal.value) / (abs(proposal.multiplier) + 1e-300)
     else:
         gain = anchor.height - proposal.height
-    if not gain > _CLOSE * anchor.margin:
+    least = (_CLOSE if search.budget is None else _AGREED) * anchor.margin  # an edge is only drawn
+    if search.target is not None and not reached:
+        least = max(least, (anchor.height - search.target) / 4)
+    if not gain > least:
         return False
     kl = search.value if reached else search.budget
     for log_ratio in (proposal.log_ratio, (proposal.log_ratio + search.starts[0]) / 2):

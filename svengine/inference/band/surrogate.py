@@ -7,13 +7,16 @@ import numpy as np
 from svengine.arrays import TINY, Floats, Ints, padded
 from svengine.inference.band.bound import Bound
 from svengine.models.base import Evaluation
-from svengine.solvers.problem import Landscape, corrected, correction
+from svengine.solvers.problem import Landscape
+
+_NO_SHARE = 1e-12  # keeps a cell of no weight out of a divisor
 
 
 class Surrogate(Landscape):
     """Bounds as cheap functions of the shares, each exact at one refit, its anchor.
 
-    The estimate is the landscape's, plus a linear correction. The squared margin is a constant plus
+    The estimate is the landscape's, plus a correction. That is linear near the anchor, and levels
+    off as a cell leaves its share there. The squared margin is a constant plus
     Σ (q × a cell's own margin)² / (Σ q × its information)².
     """
 
@@ -26,7 +29,8 @@ class Surrogate(Landscape):
             for part in zip(*anchors, strict=True)
         )
         cheap = cells.evaluate(shares, self.direction, None)
-        self.correction = correction(Evaluation(estimate, slopes), cheap)
+        self.shares, self.offset = shares + _NO_SHARE, np.nan_to_num(estimate - cheap.estimate)
+        self.correction = np.nan_to_num(slopes - cheap.influence)
         self.information = information / (np.vecdot(shares, information)[:, None] + TINY)
         own = np.vecdot(shares**2, cell_margins**2) + TINY
         self.squares = cell_margins**2 * np.minimum(margin**2 / own, 1.0)[:, None]
@@ -34,11 +38,17 @@ class Surrogate(Landscape):
 
     def evaluate(self, weights: Floats, group: Ints, state: Floats | None) -> Evaluation:
         cheap = self.cells.evaluate(weights, self.direction[group], state)
-        estimate, influence, state = corrected(cheap, weights, self.correction[group])
+        anchor = self.shares[group]
+        fading = 2 * anchor / (anchor + weights)
+        correction = self.correction[group] * fading
+        estimate = cheap.estimate + self.offset[group] + np.vecdot(correction, weights - anchor)
+        correction *= fading
+        influence = cheap.influence + correction - np.vecdot(weights, correction)[:, None]
+
         information = self.information[group]
         total = np.vecdot(weights, information)[:, None]
         pulls = weights * self.squares[group] / total**2
         own = np.vecdot(weights, pulls)[:, None]
         margin = self.side[group, None] * np.sqrt(own + self.constant[group, None])
         influence -= (pulls - own * information / total) / margin
-        return Evaluation(estimate - margin[:, 0], influence, state)
+        return Evaluation(estimate - margin[:, 0], influence, cheap.state)

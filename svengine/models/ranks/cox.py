@@ -20,10 +20,10 @@ from svengine.models.table import Table
 
 _CONVERGED = 1e-10  # Newton decrement for each event; the step that it promises is still taken
 _MOST_COX_STEPS = 80  # a coefficient that runs off to infinity levels out within about 25
+_MOST_REFINEMENTS = 8  # of H⁻¹ contrast; each gains about three digits
+_REFINED = 0.1  # its squared relative error, as a share of the tolerance
 _LONGEST_STEP = 4.0  # in standard deviations of the log hazard
-_LARGEST_LOG_HAZARD = (
-    200.0  # of a relative hazard, so that sums of them and their squares stay finite
-)
+_LARGEST_LOG_HAZARD = 200.0  # so that sums of relative hazards and their squares stay finite
 _RIDGE = 1e-12  # above the Hessian's rounding error, so that an aliased column stays put
 
 
@@ -32,17 +32,16 @@ class Point(NamedTuple):
 
     likelihood: Floats  # (B,)
     score: Floats  # (B, p)
-    hessian: Floats  # (B, p, p), of minus the likelihood
+    hessian: Floats  # (B, p, p), of minus the likelihood; only near it if the risk sets are many
     risks: Floats  # (B, n): e^(x·β)
+    held: Floats  # (B, n): weight × risk
     cumulative: Floats  # (B, n): the baseline hazard up to each row's time
     hazards: Floats  # (draws, B): its steps
     at_risk: Floats  # (draws, B): the sums of weight × risk
-    running: Floats  # (segments, B, 1 + p): the running sums of weight × risk × (1, x)
 
-    def expected(self, against: Floats, sets: RiskSets) -> Floats:
-        """(draws, B): the mean of x·against in each risk set."""
-        sums = (self.running[..., 1:].swapaxes(0, 1) @ against[..., None])[..., 0]
-        return sets.at_draws(sums.T) / self.at_risk
+    def mean_at_risk(self, values: Floats, sets: RiskSets) -> Floats:
+        """(B, n) -> (draws, B): the mean in each risk set."""
+        return sets.over_risk_sets(self.held * values) / self.at_risk
 
 
 class PartialLikelihood:
@@ -65,22 +64,19 @@ class PartialLikelihood:
         design = self.table.values
         predictor = (coefficients @ design).clip(-_LARGEST_LOG_HAZARD, _LARGEST_LOG_HAZARD)
         risks, events = np.exp(predictor), weights * sets.event
-        running = sets.totals(weights * risks, self.by_row)
-        tied = running[sets.tied]
-        running.cumsum(axis=0, out=running)
-        at_risk = sets.at_draws(running[..., 0]) + np.finfo(float).tiny
+        held = weights * risks
+        at_risk = sets.over_risk_sets(held) + np.finfo(float).tiny
         hazards = drawn / at_risk
         cumulative = sets.over_time_at_risk(hazards)
-        expected = weights * risks * cumulative
-        # For a draw's sum m = (1 − k) a + k b, m² = (1 − k) a² + k b² − k (1 − k) (b − a)².
-        curvatures = hazards / at_risk
-        hessian = self.table.gram(expected) - _squares(running, sets.by_segment(curvatures))
-        if len(tied):
-            overlaps = sets.by_tie(curvatures * (sets.kept * (1 - sets.kept))[:, None])
-            hessian += _squares(tied, overlaps.T[sets.tied])
+        expected = held * cumulative
+        if sets.is_coarse:
+            squares = sets.coarse_squared_means(held, self.by_row, hazards, expected)
+        else:
+            squares = sets.squared_means(held, self.by_row, hazards, at_risk)
+        hessian = self.table.gram(expected) - squares[:, 1:, 1:]
         likelihood = np.vecdot(events, predictor) - np.vecdot(drawn.T, np.log(at_risk).T)
         score = (events - expected) @ design.T
-        return Point(likelihood, score, hessian, risks, cumulative, hazards, at_risk, running)
+        return Point(likelihood, score, hessian, risks, held, cumulative, hazards, at_risk)
 
     def fit(
         self, weights: Floats, start: Floats, contrast: Floats, tolerance: float = _CONVERGED
@@ -89,7 +85,9 @@ class PartialLikelihood:
         count = len(weights)
         fitted = CoxFit(np.array(start), np.full(count, np.inf), np.zeros(weights.shape))
         # An event without weight leaves its tie, so such weights need risk sets of their own.
-        regular = weights.all(axis=1, where=self.event)
+        regular = weights.min(axis=1) > 0
+        if not regular.all():
+            regular = weights.all(axis=1, where=self.event)
         if regular.any():
             self._newton(weights, np.flatnonzero(regular), self.sets, contrast, fitted, tolerance)
         for member in np.flatnonzero(~regular):
@@ -123,8 +121,10 @@ class PartialLikelihood:
             origin[better] += step[better]
             if done.any():
                 fitted.coefficients[open_[done]] = (origin + newton)[done]
+                against, pulls = self.influence(point, against, contrast, sets, tolerance)
+                pulls *= 1 / events[:, None]
+                pulls -= (np.vecdot(weights, pulls) * events)[:, None]  # the last step's worth
                 fitted.variance[open_[done]] = (against @ contrast / events)[done]
-                pulls = self.influence(point, against / events[:, None], sets)
                 fitted.influence[open_[done]] = pulls[done]
             if done.all():
                 return
@@ -136,18 +136,27 @@ class PartialLikelihood:
                 open_, weights, events, origin, step, best = (each[~done] for each in state)
                 drawn = drawn[:, ~done]
 
-    def influence(self, point: Point, against: Floats, sets: RiskSets) -> Floats:
-        """Each row's score residual (Lin and Wei, 1989), along the vectors `against` (B, p)."""
-        own, expected = against @ self.table.values, point.expected(against, sets)
-        at_event = sets.by_tie(expected * sets.part[:, None]).take(sets.segments, axis=1)
-        exposed = own * point.cumulative - sets.over_time_at_risk(point.hazards * expected)
-        return (own - at_event) * sets.event - point.risks * exposed
+    def influence(
+        self, point: Point, against: Floats, contrast: Floats, sets: RiskSets, tolerance: float
+    ) -> tuple[Floats, Floats]:
+        """H⁻¹ contrast, refined from `against`, and along it each row's score residual.
 
-
-def _squares(sums: Floats, weights: Floats) -> Floats:
-    """(m, B, 1 + p) and (m, B) -> (B, p, p): the weighted sum of the outer products."""
-    scaled = (sums * np.sqrt(weights)[..., None]).swapaxes(0, 1)
-    return (scaled.mT @ scaled)[:, 1:, 1:]
+        Lin and Wei's (1989) residuals give the product with the exact Hessian on the way.
+        """
+        allowed = tolerance * _REFINED
+        for _ in range(_MOST_REFINEMENTS):
+            own = against @ self.table.values
+            mean = point.mean_at_risk(own, sets)
+            exposed = own * point.cumulative - sets.over_time_at_risk(point.hazards * mean)
+            if not sets.is_coarse:
+                break
+            missed = contrast - (point.held * exposed) @ self.table.values.T
+            change = solve_each(point.hessian + _RIDGE * np.eye(len(contrast)), missed[..., None])
+            if not (np.vecdot(change[..., 0], missed) > allowed * against @ contrast).any():
+                break
+            against = against + change[..., 0]
+        at_event = sets.by_tie(mean * sets.part[:, None]).take(sets.segments, axis=1)
+        return against, (own - at_event) * sets.event - point.risks * exposed
 
 
 class CoxFit(NamedTuple):
@@ -183,13 +192,25 @@ class CoxModel(Model):
         coefficients[np.isnan(estimate)] = self.start
         return Evaluation(estimate, influence, coefficients)
 
+    def evaluate_along(
+        self, codes: Ints, ratios: Floats, state: Floats | None = None
+    ) -> Evaluation:
+        """Where the Poisson fit has nodes, the state is how far the fit lies from theirs."""
+        if (near := self._poisson.near(codes, ratios)) is None:
+            return super().evaluate_along(codes, ratios, state)
+        start = near.coefficients[:, 1:]
+        refit = super().evaluate_along(codes, ratios, start + (0.0 if state is None else state))
+        return refit._replace(state=refit.state - start)
+
     def fit_each(self, cells: Grouping) -> OwnFits:
         count = len(cells.shares)
         estimate, influence, separated = np.empty(count), np.empty(len(self.base)), []
-        exposure = np.empty(len(self.base))
+        exposure, starts = np.empty(len(self.base)), self._poisson.first_steps(cells)[:, 1:]
         for cell, rows in enumerate(members_of(cells.codes, count)):
             part = self.on_rows(rows, self.base[rows] / cells.shares[cell])
-            (estimate[cell],), (influence[rows],), _ = part.evaluate(part.base[None])
+            (estimate[cell],), (influence[rows],), _ = part.evaluate(
+                part.base[None], starts[[cell]]
+            )
             sets = part.likelihood.sets
             exposure[rows] = sets.segments < sets.count - 1
             separated.append(bool(np.isnan(estimate[cell])) and part.is_in_design)
@@ -214,13 +235,17 @@ class CoxModel(Model):
     @cached_property
     def information(self) -> Floats:  # type: ignore[override]
         """A row's expected events, times its squared distance from their risk sets in the term."""
-        sets, weights = self.likelihood.sets, self.base[None]
-        point = self.likelihood.at(weights, self.start[None], sets, sets.draw_weights(weights))
+        sets, point = self.likelihood.sets, self._base_point()
         against = solve_each(point.hessian, self.contrast[None, :, None])[0, :, 0]
-        own, expected = against @ self.features, point.expected(against[None], sets)
+        own = against @ self.features
+        expected = point.mean_at_risk(own, sets)
         sums = sets.over_time_at_risk(point.hazards * expected ** np.arange(3))
         information = point.risks[0] * np.abs(own**2 * sums[0] - 2 * own * sums[1] + sums[2])
         return information / (self.base @ information)
+
+    def _base_point(self) -> Point:
+        whole, weights = self.likelihood, self.base[None]
+        return whole.at(weights, self.start[None], whole.sets, whole.sets.draw_weights(weights))
 
     def approximate_cells(self, directions: Sequence[Grouping]) -> CellModel | None:
         return self._poisson.approximate_cells(directions)
@@ -228,8 +253,7 @@ class CoxModel(Model):
     @cached_property
     def _poisson(self) -> GlmModel:
         """With the baseline hazard fixed up to a factor, the events are a Poisson regression."""
-        whole, weights = self.likelihood, self.base[None]
-        point = whole.at(weights, self.start[None], whole.sets, whole.sets.draw_weights(weights))
+        whole, point = self.likelihood, self._base_point()
         offset = np.log(point.cumulative[0] + _RIDGE * point.cumulative.max())
         table = Table(np.ascontiguousarray(whole.by_row.T), self.base)
         poisson = Likelihood(table, whole.event * 1.0, FAMILIES["poisson"], offset)

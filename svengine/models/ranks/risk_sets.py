@@ -13,6 +13,10 @@ from svengine.arrays import Bools, Floats, Ints, sums_by
 # Frequency weights can tie millions of events. All but the last 40 draws of a tie are taken in
 # blocks that grow by 5%, each at its two Gauss points, which is exact to about 1e-9.
 _BLOCK_ENDS = np.unique(np.append(np.arange(40), np.floor(40 * 1.05 ** np.arange(600))))
+# With more segments, the Hessian is summed over blocks of them that grow by 5%. It is then right to
+# about four digits, which steers Newton's steps as well and costs a third.
+_EXACT_SEGMENTS = 1_000
+_NO_EVENTS = 1e-12  # of their weight; in a block with less, the sums are mostly rounding error
 
 
 class RiskSets:
@@ -41,30 +45,47 @@ class RiskSets:
         starts = np.arange(0, len(ends) + 1, 2)
         self._mixture = sparse.csr_array((shares, ends, starts), (len(tie), self.count))
         self._transposed = self._mixture.T
+        self.is_coarse = self.count > _EXACT_SEGMENTS
+        ends = _BLOCK_ENDS if self.is_coarse else np.arange(self.count)
+        self._blocks = np.searchsorted(ends, np.arange(self.count))  # of each segment
         self._tally = sparse.csc_array((0, 0))
 
     def draw_weights(self, weights: Floats) -> Floats:
         """(B, n) -> (draws, B): the weight of the events that each draw stands for."""
-        totals = [sums_by(self.segments, row, self.count) for row in weights * self.event]
-        return np.array(totals).T[self.events_in] * self.part[:, None]
+        return self._by_segment(weights * self.event).T[self.events_in] * self.part[:, None]
 
-    def totals(self, weights: Floats, columns: Floats) -> Floats:
-        """(B, n) and (n, q) -> (segments, B, q): the weighted columns' sums."""
-        members, rows = weights.shape
-        if self._tally.shape != (shape := (self.count * members, rows)):
-            places = (self.segments[:, None] * members + np.arange(members)).ravel()
-            starts = np.arange(0, weights.size + 1, members)
-            self._tally = sparse.csc_array((weights.ravel(), places, starts), shape)
-        self._tally.data = weights.T.ravel()
-        return (self._tally @ columns).reshape(self.count, members, -1)
+    def over_risk_sets(self, values: Floats) -> Floats:
+        """(B, n) -> (draws, B): for each draw, the sum over the rows at risk."""
+        return self._mixture @ self._by_segment(values).cumsum(axis=1).T
 
-    def at_draws(self, running: Floats) -> Floats:
-        """(segments, B) -> (draws, B): from running sums, the sums over the risk sets."""
-        return self._mixture @ running
+    def squared_means(
+        self, held: Floats, columns: Floats, hazards: Floats, at_risk: Floats
+    ) -> Floats:
+        """(B, q, q): Σ over the draws of their weight × m·mᵀ, for a risk set's mean m of `columns`.
 
-    def by_segment(self, values: Floats) -> Floats:
-        """(draws, B) -> (segments, B): shared out to the running sums that each draw mixes."""
-        return self._transposed @ values
+        `held` are the rows' weights × risks, and `hazards` the draws' weights over `at_risk`.
+        """
+        totals, curvatures = self._by_block(held, columns), hazards / at_risk
+        # For a draw's sum m = (1 − k) a + k b, m² = (1 − k) a² + k b² − k (1 − k) (b − a)².
+        overlaps = self.by_tie(curvatures * (self.kept * (1 - self.kept))[:, None]).T[self.tied]
+        squares = _squares(totals.cumsum(axis=0), self._transposed @ curvatures)
+        return squares - _squares(totals[self.tied], overlaps)
+
+    def coarse_squared_means(
+        self, held: Floats, columns: Floats, hazards: Floats, expected: Floats
+    ) -> Floats:
+        """The same where a block of draws shares their mean m, which can only make it smaller.
+
+        `expected` is `held` × the cumulative hazard. The first column is ones.
+        """
+        block, count = self._blocks[self.events_in], self._blocks[-1] + 1
+        steps = np.array([sums_by(block, each, count) for each in hazards.T]).T[..., None]
+        earlier = steps[::-1].cumsum(axis=0)[::-1] - steps
+        totals = self._by_block(held, columns)
+        # A block's draws meet its own rows for a part of its hazard, and later rows for all of it.
+        sums = self._by_block(expected, columns) - earlier * totals
+        sums += steps * (totals.cumsum(axis=0) - totals)
+        return _squares(sums, (steps[..., 0] > 0) / np.maximum(sums[..., 0], _NO_EVENTS))
 
     def by_tie(self, values: Floats) -> Floats:
         """(draws, B) -> (B, segments): the sum over each tie's draws, at its events' segment."""
@@ -72,8 +93,27 @@ class RiskSets:
 
     def over_time_at_risk(self, values: Floats) -> Floats:
         """(draws, B) -> (B, n): for each row, the sum over the draws at which it is at risk."""
-        totals = self.by_segment(values).T
+        totals = (self._transposed @ values).T
         return totals[:, ::-1].cumsum(axis=1)[:, ::-1].take(self.segments, axis=1)
+
+    def _by_segment(self, values: Floats) -> Floats:
+        return np.array([sums_by(self.segments, row, self.count) for row in values])
+
+    def _by_block(self, weights: Floats, columns: Floats) -> Floats:
+        """(B, n) and (n, q) -> (blocks, B, q): the weighted columns' sums."""
+        (members, rows), count = weights.shape, self._blocks[-1] + 1
+        if self._tally.shape != (shape := (count * members, rows)):
+            places = (self._blocks[self.segments, None] * members + np.arange(members)).ravel()
+            starts = np.arange(0, weights.size + 1, members)
+            self._tally = sparse.csc_array((weights.ravel(), places, starts), shape)
+        self._tally.data = weights.T.ravel()
+        return (self._tally @ columns).reshape(count, members, -1)
+
+
+def _squares(sums: Floats, weights: Floats) -> Floats:
+    """(m, B, q) and (m, B) -> (B, q, q): the weighted sum of the outer products."""
+    scaled = (sums * np.sqrt(weights)[..., None]).swapaxes(0, 1)
+    return scaled.mT @ scaled
 
 
 def _draws(ties: Floats) -> tuple[Ints, Floats, Floats]:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from svengine.arrays import Floats, Ints, blocks, crossed, is_constant_within, runs_of, sums_by_pair
+from svengine.arrays import Floats, Ints, crossed, is_constant_within, runs_of
 from svengine.models.base import CellModel, Evaluation, Fit, Grouping, Model, OwnFits, Split
 from svengine.models.gram import GramCells, GramModel
 from svengine.models.regression.effects import Effects, demean
@@ -45,13 +45,11 @@ class AbsorbedModel(Model):
             each = [self._within(grams[[at]], weights[[at]])[:2] for at in range(len(weights))]
             return Evaluation(*map(np.concatenate, zip(*each, strict=True)))
         coefficients, sums = self.effects.fit(self._by_row, weights)
-        solved = self.frozen.rule(grams - sums.mT @ coefficients)
-        factors = np.concatenate([solved.left, solved.right], axis=1)
-        of_levels, influence = factors @ coefficients.mT, np.empty(weights.shape)
-        for block in blocks(len(self.base), len(self.features)):
-            net = factors @ self.features[:, block] - self.effects.fitted(of_levels, block)
-            np.multiply(net[:, 0], net[:, 1], out=influence[:, block])
-        return Evaluation(solved.estimate, influence)
+        estimate, *factors = self.frozen.rule(grams - sums.mT @ coefficients)
+        left, right = (each[:, 0] @ self._by_row.T for each in factors)
+        for net, factor in zip((left, right), factors, strict=True):
+            net -= self.effects.fitted((coefficients @ factor.mT)[..., 0])
+        return Evaluation(estimate, np.multiply(left, right, out=left))
 
     @cached_property
     def _by_row(self) -> Floats:
@@ -121,10 +119,13 @@ class _WithinCells(CellModel):
         self.rule, self.frozen = model.frozen.rule, GramCells(model.frozen, directions)
         shape = (self.frozen.flat.shape[1], model.effects.sizes[0])
         weighted = [model.base * column for column in [*model.features, 1.0]]
-        self.sums = [  # (cells, (q + 1) × levels): of each column, and then of the weight
-            np.hstack([sums_by_pair(codes, model.absorbed[0], each, shape) for each in weighted])
-            for codes in (each.codes.astype(np.intp) for each in directions)
-        ]
+        self.sums = []  # (cells, (q + 1) × levels): of each column, and then of the weight
+        for cells in directions:
+            sums = np.zeros((shape[0], len(weighted) * shape[1]))
+            places = cells.codes * np.intp(sums.shape[1]) + model.absorbed[0]
+            for column, values in enumerate(weighted):
+                np.add.at(sums.ravel()[column * shape[1] :], places, values)
+            self.sums.append(sums)
         self.shape, self.width = (
             (len(weighted), shape[1]),
             self.frozen.width + self.sums[0].shape[1],

@@ -64,7 +64,8 @@ def approximate_nodes(
 
 def _bins(values: Floats, base: Floats, cuts: Floats) -> Ints:
     mean = base @ values
-    return np.searchsorted(mean + cuts * np.sqrt(base @ (values - mean) ** 2), values)
+    edges = mean + cuts * np.sqrt(base @ (values - mean) ** 2)
+    return sum((values > edge).view(np.uint8) for edge in edges)
 
 
 def _from_sums(whole: Likelihood, sums: Floats, grams: Floats) -> Nodes:

@@ -6,6 +6,7 @@ gradients.
 """
 
 from collections.abc import Sequence
+from functools import cached_property, partial
 from itertools import permutations
 from typing import Any
 
@@ -13,10 +14,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from svengine.arrays import Floats, Ints, sums_by_pair
+from svengine.arrays import TINY, Floats, Ints, sums_by_pair
 from svengine.errors import SolverError
 
 _DIRECT_LEVELS = 200  # with more, factorising fills in and costs more than iterating
+_DENSE_PER_ROW = 8  # pairs of levels; with more, most of their table would be zeros
 _SCHUR_RIDGE = 1e-12  # the effects share a constant, and more if the panel is not connected
 _RESIDUAL_LEFT = 1e-13  # the residual's length, beside the columns' largest values
 _STEPS_PER_LEVEL = 20  # one would do without rounding
@@ -30,6 +32,7 @@ class Effects:
         self.sizes = [int(codes.max()) + 1 for codes in self.codes]
         self.starts = np.cumsum([0, *self.sizes])
         self.levels = np.array(self.codes, np.intp) + self.starts[:-1, None]
+        self._ones = np.ones(len(effects[0]))
         self._patterns: dict[int, Any] = {}
 
     def fit(self, columns: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -39,29 +42,62 @@ class Effects:
         """
         (members, rows), count, first = weights.shape, int(self.starts[-1]), self.sizes[0]
         # One sparse matrix serves the whole batch, with a block of its rows for each member.
-        entries = np.repeat(weights.T, len(self.codes), axis=1)
+        entries = weights.T if len(self.codes) == 1 else np.stack([weights.T] * len(self.codes), 2)
         design = sparse.csc_array(
             (entries.ravel(), *self._pattern(members)), (members * count, rows)
         )
         sums = (design @ columns).reshape(members, count, -1)
-        totals = (design @ np.ones(rows)).reshape(members, count, 1) + 1e-300
+        totals = (design @ self._ones).reshape(members, count, 1) + TINY
         coefficients = sums * (1 / totals)
         if len(self.codes) > 1:
-            shared = self._overlaps(weights, [(0, e) for e in range(1, len(self.codes))], first)
-            share = shared * (1 / totals[:, :first].reshape(-1, 1))
-            schur = sparse.diags_array(totals[:, first:].ravel()) - sparse.csc_array(
-                shared.T @ share
-            )
-            if pairs := list(permutations(range(1, len(self.codes)), 2)):
-                schur += sparse.csc_array(self._overlaps(weights, pairs, count - first))
-            means, own = (each.reshape(-1, columns.shape[1]) for each in np.split(sums, [first], 1))
-            roots = np.sqrt(totals[:, first:].reshape(-1, 1))
-            scaled = sparse.csc_array(schur * (1 / roots) * (1 / roots.T))
-            right = (own - share.T @ means) / roots
-            rest = _solve(scaled, right, columns, count - first) / roots
-            coefficients[:, first:] = rest.reshape(members, count - first, -1)
-            coefficients[:, :first] -= (share @ rest).reshape(members, first, -1)
+            others = count - first
+            dense = others <= _DIRECT_LEVELS and first * others <= _DENSE_PER_ROW * rows
+            rest = self._dense_rest if dense else partial(self._sparse_rest, columns)
+            coefficients[:, first:], explained = rest(weights, totals, sums)
+            coefficients[:, :first] -= explained
         return coefficients, sums
+
+    def fitted(self, coefficients: Floats) -> Floats:
+        """(..., levels) -> (..., rows)."""
+        parts = (coefficients.take(levels, axis=-1) for levels in self.levels)
+        return sum(parts, next(parts))
+
+    def _dense_rest(self, weights: Floats, totals: Floats, sums: Floats) -> tuple[Floats, Floats]:
+        """The other effects' coefficients, and their mean within each level of the first."""
+        first, count = self.sizes[0], int(self.starts[-1])
+        overlaps = np.zeros((len(weights), count, count - first))  # the weight that levels share
+        for table, own in zip(overlaps.reshape(len(weights), -1), weights, strict=True):
+            for places in self._places:
+                np.add.at(table, places, own)
+        share, roots = overlaps[:, :first] * (1 / totals[:, :first]), np.sqrt(totals[:, first:])
+        schur = (overlaps[:, first:] - overlaps[:, :first].mT @ share) / roots / roots.mT
+        schur += (1 + _SCHUR_RIDGE) * np.eye(count - first)
+        right = (sums[:, first:] - share.mT @ sums[:, :first]) / roots
+        rest = np.linalg.solve(schur, right) / roots
+        return rest, share @ rest
+
+    @cached_property
+    def _places(self) -> list[Ints]:
+        """Of each row in that table, for each pair of effects."""
+        first, width = self.sizes[0], sum(self.sizes[1:])
+        pairs = ((a, b) for a, b in permutations(range(len(self.codes)), 2) if b > 0)
+        return [self.levels[a] * width + self.levels[b] - first for a, b in pairs]
+
+    def _sparse_rest(
+        self, columns: Floats, weights: Floats, totals: Floats, sums: Floats
+    ) -> tuple[Floats, Floats]:
+        """The same where few pairs of levels meet, with one diagonal block for each member."""
+        first, others, (members, _, width) = self.sizes[0], sum(self.sizes[1:]), sums.shape
+        shared = self._overlaps(weights, [(0, e) for e in range(1, len(self.codes))], first)
+        share = shared * (1 / totals[:, :first].reshape(-1, 1))
+        schur = sparse.diags_array(totals[:, first:].ravel()) - sparse.csc_array(shared.T @ share)
+        if pairs := list(permutations(range(1, len(self.codes)), 2)):
+            schur += sparse.csc_array(self._overlaps(weights, pairs, others))
+        means, own = (each.reshape(-1, width) for each in np.split(sums, [first], 1))
+        roots = np.sqrt(totals[:, first:].reshape(-1, 1))
+        scaled = sparse.csc_array(schur * (1 / roots) * (1 / roots.T))
+        rest = _solve(scaled, (own - share.T @ means) / roots, columns, others) / roots
+        return rest.reshape(members, others, -1), (share @ rest).reshape(members, first, -1)
 
     def _pattern(self, members: int) -> tuple[Ints, Ints]:
         if members not in self._patterns:
@@ -71,13 +107,8 @@ class Effects:
             self._patterns = {members: (places, ends)}
         return self._patterns[members]
 
-    def fitted(self, coefficients: Floats, rows: slice = slice(None)) -> Floats:
-        """(..., levels) -> (..., rows)."""
-        parts = (coefficients.take(levels, axis=-1) for levels in self.levels[:, rows])
-        return sum(parts, next(parts))
-
     def _overlaps(self, weights: Floats, pairs: list[tuple[int, int]], height: int) -> Any:
-        """The weight that two effects' levels share, with one diagonal block for each member."""
+        """The weight that two effects' levels share."""
         first, member = self.sizes[0], np.arange(len(weights))[:, None]
         width = int(self.starts[-1]) - first
         return sum(

@@ -1,11 +1,12 @@
 """A coefficient of a generalised linear model."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 
 import numpy as np
 
-from svengine.arrays import Floats, Ints, members_of
+from svengine.arrays import Floats, Ints, sorted_by
 from svengine.models.base import CellModel, Equations, Evaluation, Grouping, Model, OwnFits
 from svengine.models.gram import GramModel, ranks, solve_each, unless_collapsed
 from svengine.models.regression.compression import (
@@ -20,7 +21,8 @@ from svengine.models.regression.nodes import NodeCells, Nodes
 from svengine.models.table import Table
 
 _FEW_CELLS = 100  # each cell's fit goes through all the nodes, which is quick only for so few
-_OWN_FIT = 1e-13  # a Newton decrement after which the Hessian is right to six digits
+_WELL_POSED = 1e-3  # a least eigenvalue of the Hessian that leaves single precision four digits
+_PROPOSING = 1e-5  # the Newton decrement at which a fit on approximate nodes stops
 SEPARATED = 1e9  # times the variance: the likelihood is flat, so the estimate is infinite
 
 
@@ -42,23 +44,38 @@ class GlmModel(Model):
 
     def evaluate(self, weights: Floats, state: Floats | None = None) -> Evaluation:
         estimate, fitted, against = self.refit(weights, state)
-        return Evaluation(estimate, self.likelihood.influence(fitted, against), fitted.coefficients)
+        return Evaluation(
+            estimate, self.likelihood.influence(fitted.coefficients, against), fitted.coefficients
+        )
 
     def evaluate_along(
         self, codes: Ints, ratios: Floats, state: Floats | None = None
     ) -> Evaluation:
-        ratios = np.atleast_2d(ratios)
-        state = self._near(codes, ratios) if state is None else state
-        return super().evaluate_along(codes, ratios, state)
+        """Where there are nodes, the state is how far the fit lies from theirs."""
+        if (near := self.near(codes, ratios)) is None:
+            return super().evaluate_along(codes, ratios, state)
+        start, refit = near.coefficients + (0.0 if state is None else state), None
+        if self.tolerance > REFITTED and np.linalg.eigvalsh(near.hessians).min() > _WELL_POSED:
+            refit = Model.evaluate_along(self._single, codes, ratios, start)
+        if refit is None or np.isnan(refit.estimate).any():
+            refit = super().evaluate_along(codes, ratios, start)
+        return refit._replace(state=refit.state - near.coefficients)
 
-    def _near(self, codes: Ints, ratios: Floats) -> Floats | None:
+    @cached_property
+    def _single(self) -> "GlmModel":
+        """For rough refits, whose own tolerance is far above the rounding of single precision."""
+        model = copy(self)
+        model.likelihood = self.likelihood.in_single_precision()
+        return model
+
+    def near(self, codes: Ints, ratios: Floats) -> LikelihoodFit | None:
         """The nodes' fit, if there are nodes, which saves most of the passes over the rows."""
         if id(codes) not in self._nodes:
             return None
-        nodes = self._on_nodes([self._nodes[id(codes)][1]])
-        near = nodes.evaluate(ratios, np.zeros(len(ratios), np.intp), None)
-        assert near.state is not None
-        return self.start + np.where(np.isnan(near.estimate)[:, None], 0.0, near.state)
+        ratios, nodes = np.atleast_2d(ratios), self._on_nodes([self._nodes[id(codes)][1]])
+        estimate, fitted, *_ = nodes.fit(ratios, np.zeros(len(ratios), np.intp), None)
+        change = np.where(np.isnan(estimate)[:, None], 0.0, fitted.coefficients)
+        return fitted._replace(coefficients=self.start + change)
 
     def over_cells(self, directions: Sequence[Grouping]) -> CellModel | None:
         if self._patterns is None:
@@ -81,7 +98,8 @@ class GlmModel(Model):
 
     def _on_nodes(self, nodes: list[Nodes]) -> CellModel:
         at_base = float(self.start @ self.contrast), self.variance
-        return NodeCells(nodes, self.likelihood, self.contrast, at_base)
+        tolerance = _PROPOSING if self._patterns is None else REFITTED
+        return NodeCells(nodes, self.likelihood, self.contrast, at_base, tolerance)
 
     @cached_property
     def _patterns(self) -> Ints | None:
@@ -90,25 +108,39 @@ class GlmModel(Model):
         return distinct_rows([*self.features, *([] if offset is None else [offset])], MOST_PATTERNS)
 
     def fit_each(self, cells: Grouping) -> OwnFits:
-        count, grams = len(cells.shares), self._one_step.table.cell_grams(cells.codes)
-        grams, estimate = grams / cells.shares[:, None, None], np.empty(count)
-        starts = self._near(cells.codes, np.diag(1 / cells.shares)) if count < _FEW_CELLS else None
-        if starts is None:  # one Newton step, unless it is so long that it may overshoot
-            steps = solve_each(grams[:, :-1, :-1], grams[:, :-1, -1:])[..., 0]
-            starts = self.start + steps * (np.vecdot(steps, grams[:, :-1, -1]) < 1)[:, None]
+        count = len(cells.shares)
+        if count < _FEW_CELLS and self.over_cells([cells]):
+            near = self.near(cells.codes, np.diag(1 / cells.shares))
+            assert near is not None
+            starts = near.coefficients
+        else:
+            starts = self.first_steps(cells)
+        order, spans = sorted_by(cells.codes, count)
+        weights = (self.base / cells.shares.take(cells.codes)).take(order)
+        whole = self.likelihood.on_rows(order, weights)
+        fitted = whole.fit_each(spans, weights, starts)
+        against = self._against(fitted.hessians)
+        variances = against @ self.contrast
+        finite = fitted.converged & (variances > 0) & (variances < SEPARATED * self.variance)
+        estimate = np.where(finite, fitted.coefficients @ self.contrast, np.nan)
+
         influence, exposure = np.empty((2, len(self.base)))
-        for cell, rows in enumerate(members_of(cells.codes, count)):
-            part = self.likelihood.on_rows(rows, self.base[rows] / cells.shares[cell])
-            fitted = part.fit(part.table.base[None], starts[[cell]], _OWN_FIT)
-            row = self._against(fitted.hessians)[0]
-            finite = fitted.converged[0] and 0 < row @ self.contrast < SEPARATED * self.variance
-            estimate[cell] = fitted.coefficients[0] @ self.contrast if finite else np.nan
-            exposure[rows] = row @ part.table.values / part.curvature
-            influence[rows] = exposure[rows] * part.derivatives(fitted.coefficients[0])[0]
-        grams = grams[:, :-1, :-1]
+        for span, own, row in zip(spans, fitted.coefficients, against, strict=True):
+            exposure[order[span]] = exposed = row / whole.curvature @ whole.table.values[:, span]
+            influence[order[span]] = exposed * whole.derivatives(own, span)[0]
+        grams = self._own_grams(cells)[:, :-1, :-1]
         varies = self._against(grams) @ self.contrast < SEPARATED * (self.contrast @ self.contrast)
         aliased = len(self.start) - ranks(grams)
         return OwnFits(estimate, influence, aliased, exposure, varies & np.isnan(estimate))
+
+    def first_steps(self, cells: Grouping) -> Floats:
+        """Each cell's coefficients after one Newton step, unless that may overshoot."""
+        grams = self._own_grams(cells)
+        steps = solve_each(grams[:, :-1, :-1], grams[:, :-1, -1:])[..., 0]
+        return self.start + steps * (np.vecdot(steps, grams[:, :-1, -1]) < 1)[:, None]
+
+    def _own_grams(self, cells: Grouping) -> Floats:
+        return self._one_step.table.cell_grams(cells.codes) / cells.shares[:, None, None]
 
     def refit(self, weights: Floats, starts: Floats | None) -> tuple[Floats, LikelihoodFit, Floats]:
         """The estimates, the fits, and the vectors that turn a row's score into its influence."""

@@ -10,7 +10,7 @@ import numpy as np
 from svengine.arrays import Bools, Floats, Ints, blocks
 from svengine.models.gram import solve_each
 from svengine.models.regression.families import Family
-from svengine.models.table import Table
+from svengine.models.table import Table, gram_of
 
 _NEWTON_STEPS = 100  # separation takes about 40 to show
 _MAX_HALVINGS = 40  # after which a step is lost in rounding
@@ -18,6 +18,7 @@ _MAX_HALVINGS = 40  # after which a step is lost in rounding
 # step is taken, and squares it.
 _EXHAUSTED = 1e-15  # low enough to expose separation
 REFITTED = 1e-10  # leaves the coefficients right to about as many digits
+_OWN_FIT = 1e-13  # after which the Hessian is right to six digits
 _SAFE_STEP = 0.5  # below this change in any linear predictor, a Newton step cannot overshoot
 
 
@@ -102,13 +103,22 @@ class Likelihood:
     def on_rows(self, rows: Ints, base: Floats) -> "Likelihood":
         """The likelihood of some of the rows, in the same units."""
         part = copy(self)
-        part.table = Table(self.table.values.take(rows, axis=1), base)
+        part.table = self.table.on_rows(rows, base)
         part.outcome = self.outcome[rows]
         part.offset = None if self.offset is None else self.offset[rows]
         return part
 
+    def in_single_precision(self) -> "Likelihood":
+        """The same likelihood, over which a pass takes two thirds of the time."""
+        part = copy(self)
+        part.table = Table(self.table.values.astype(np.float32), self.table.base)
+        part.outcome = self.outcome.astype(np.float32)
+        part.offset = None if self.offset is None else self.offset.astype(np.float32)
+        return part
+
     def predictor(self, coefficients: Floats, rows: slice | Ints = slice(None)) -> Floats:
-        predictor = coefficients @ self.table.values[:, rows]
+        values = self.table.values[:, rows]
+        predictor = coefficients.astype(values.dtype, copy=False) @ values
         return predictor if self.offset is None else predictor + self.offset[rows]
 
     @np.errstate(over="ignore", invalid="ignore")
@@ -116,11 +126,12 @@ class Likelihood:
         """These rows' scores and curvatures."""
         return self.family.derivatives(self.outcome[rows], self.predictor(coefficients, rows))
 
-    def influence(self, fitted: LikelihoodFit, against: Floats) -> Floats:
+    def influence(self, coefficients: Floats, against: Floats) -> Floats:
         """Each row's score times its product with `against` (B, r)."""
         influence = np.empty((len(against), len(self.outcome)))
+        against = against.astype(self.outcome.dtype)
         for rows in self.blocks(len(against)):
-            scores = self.derivatives(fitted.coefficients, rows)[0]
+            scores = self.derivatives(coefficients, rows)[0]
             np.multiply(scores, against @ self.table.values[:, rows], out=influence[:, rows])
         return influence
 
@@ -128,13 +139,19 @@ class Likelihood:
         """Maximise the likelihood under each row of `weights`, from each row of `start`."""
         return maximise(_OnRows(self, weights), start, tolerance)
 
+    def fit_each(self, spans: list[slice], weights: Floats, start: Floats) -> LikelihoodFit:
+        """Maximise the likelihood of each run of rows alone."""
+        return maximise(_OnRuns(self, weights, spans), start, _OWN_FIT)
+
     def blocks(self, members: int) -> Iterator[slice]:
-        return blocks(len(self.outcome), max(len(self.table.values), 2 * members))
+        return blocks(
+            len(self.outcome), max(len(self.table.values), 2 * members) * self.outcome.itemsize // 8
+        )
 
 
 class _OnRows(Objective):
     def __init__(self, whole: Likelihood, weights: Floats) -> None:
-        self.whole, self.weights = whole, weights
+        self.whole, self.weights = whole, weights.astype(whole.outcome.dtype, copy=False)
 
     def slopes(self, members: Ints, at: Floats) -> tuple[Floats, Floats]:
         whole, table = self.whole, self.whole.table
@@ -158,3 +175,38 @@ class _OnRows(Objective):
             return bound
         parts = (np.abs(step @ table.values[:, rows]) for rows in self.whole.blocks(len(step)))
         return np.max([each.max(axis=1) for each in parts], axis=0)
+
+
+class _OnRuns(Objective):
+    """Each member has a run of the rows to itself."""
+
+    def __init__(self, whole: Likelihood, weights: Floats, spans: list[slice]) -> None:
+        self.whole, self.weights, self.spans = whole, weights / whole.curvature, spans
+
+    def slopes(self, members: Ints, at: Floats) -> tuple[Floats, Floats]:
+        whole = self.whole
+        gradient, hessians = np.empty(at.shape), np.empty((*at.shape, at.shape[1]))
+        for place, rows in enumerate(self.spans[each] for each in members.tolist()):
+            part, weights = whole.table.values[:, rows], self.weights[rows]
+            predictor = whole.predictor(at[place], rows)
+            scores, curvatures = whole.family.derivatives(whole.outcome[rows], predictor)
+            gradient[place] = part @ (weights * scores)
+            hessians[place] = gram_of(part, weights * curvatures)
+        return gradient, hessians
+
+    def loss(self, members: Ints, at: Floats) -> Floats:
+        whole, runs = self.whole, [self.spans[each] for each in members.tolist()]
+        return np.array(
+            [
+                self.weights[rows]
+                @ whole.family.loss(whole.outcome[rows], whole.predictor(own, rows))
+                for rows, own in zip(runs, at, strict=True)
+            ]
+        )
+
+    def longest(self, members: Ints, step: Floats) -> Floats:
+        bound = np.linalg.norm(step, axis=1) * self.whole.radius
+        for place in np.flatnonzero(bound > _SAFE_STEP):
+            part = self.whole.table.values[:, self.spans[members[place]]]
+            bound[place] = np.abs(step[place] @ part).max(initial=0.0)
+        return bound

@@ -14,7 +14,7 @@ import numpy as np
 from svengine.arrays import Floats, Ints, padded, runs_of, sums_by
 from svengine.models.base import CellModel, Evaluation
 from svengine.models.gram import solve_each, unless_collapsed
-from svengine.models.regression.likelihood import REFITTED, Likelihood, Objective, maximise
+from svengine.models.regression.likelihood import Likelihood, LikelihoodFit, Objective, maximise
 
 
 class Nodes(NamedTuple):
@@ -37,31 +37,41 @@ class NodeCells(CellModel):
         whole: Likelihood,
         contrast: Floats,
         at_base: tuple[float, float],
+        tolerance: float,
     ) -> None:
         """`at_base` are the estimate and its cᵀH⁻¹c."""
         self.nodes = Nodes._make(map(padded, zip(*nodes, strict=True)))
-        self.whole, self.contrast = whole, contrast
+        self.whole, self.contrast, self.tolerance = whole, contrast, tolerance
         self.estimate, self.variance = at_base
-        self.width = self.nodes.design[0].size // 4 + self.nodes.quadratic.shape[2]
+        # Exact nodes decide, so searches spend more starts on them.
+        thrift = 3 if self.nodes.quadratic.any() else 1
+        self.width = self.nodes.design[0].size * thrift // 4 + self.nodes.quadratic.shape[2]
 
-    def evaluate(self, ratios: Floats, group: Ints, state: Floats | None) -> Evaluation:
+    def fit(
+        self, ratios: Floats, group: Ints, state: Floats | None
+    ) -> "tuple[Floats, LikelihoodFit, Floats, _Mix, Ints]":
+        """The estimates, the fits and their H⁻¹ contrast; the mix, and each node's place in it."""
         nodes, rank, members = self.nodes, len(self.contrast), np.arange(len(group))
         cell = nodes.cell[group].astype(np.intp) + ratios.shape[1] * members[:, None]
         quadratic = np.concatenate(
             [ratios[run] @ nodes.quadratic[at] for at, run in runs_of(group)]
         )
         mix = _Mix(self, group, nodes.mass[group] * ratios.take(cell), quadratic)
-        fitted = maximise(mix, np.zeros((len(group), rank)) if state is None else state, REFITTED)
-        change = fitted.coefficients
+        fitted = maximise(
+            mix, np.zeros((len(group), rank)) if state is None else state, self.tolerance
+        )
         row = solve_each(fitted.hessians, self.contrast[None, :, None])[..., 0]
         inflation = np.where(fitted.converged, row @ self.contrast / self.variance, np.inf)
+        estimate = self.estimate + fitted.coefficients @ self.contrast
+        return unless_collapsed(estimate, inflation), fitted, row, mix, cell
 
-        design, (scores, _) = mix.at(members, change)
+    def evaluate(self, ratios: Floats, group: Ints, state: Floats | None) -> Evaluation:
+        estimate, (change, _, _), row, mix, cell = self.fit(ratios, group, state)
+        nodes, (design, (scores, _)) = self.nodes, mix.at(np.arange(len(group)), change)
         scores *= np.matvec(design, row / self.whole.curvature) * nodes.mass[group]
         slopes = sums_by(cell.ravel(), scores.ravel(), ratios.size).reshape(ratios.shape)
         outer = (row[:, :, None] * _with_one(change)[:, None]).reshape(len(group), -1)
         slopes += np.concatenate([outer[run] @ nodes.quadratic[at].T for at, run in runs_of(group)])
-        estimate = unless_collapsed(self.estimate + change @ self.contrast, inflation)
         return Evaluation(estimate, slopes, change)
 
 

@@ -132,13 +132,15 @@ def refine(solver: Solver, tracks: list[Track], guides: list[Guide]) -> None:
         spans_left = []
         for (track, guide, low, high), heights in zip(pending, expected, strict=True):
             middle = (low + high) // 2
-            error = abs(track.heights[middle] - heights[middle])
+            error = abs(float(track.heights[middle]) - float(heights[middle]))  # NaN if both failed
             slight = max(track.gap / (track.origin - track.heights.min() + 1e-300), 1.0)
             # The standard error grows about as exp(KL), so the far end needs fewer digits.
             allowed = _PREDICTED * min(slight * np.exp(track.budgets[middle]), _ROUGHER)
             if not error <= allowed * (track.origin - heights[middle]):
                 spans_left += [(track, guide, low, middle), (track, guide, middle, high)]
         pending = spans_left
+    # A guide's best branch may not be the model's.
+    _solve(solver, (job for track in tracks for job in track.repairs() if job[1] in track.points))
     for track, guide in pairs:
         track.heights = np.where(
             np.isinf(track.heights), _interpolated(track, guide), track.heights
