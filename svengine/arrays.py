@@ -61,9 +61,12 @@ def sorted_by(codes: Ints, groups: int) -> tuple[Ints, list[slice]]:
     return order, [slice(*ends) for ends in pairwise([*starts, len(codes)])]
 
 
-def gathered(columns: Floats, rows: Ints, factors: Floats | float = 1.0) -> Floats:
+def gathered(
+    columns: Floats, rows: Ints, factors: Floats | float = 1.0, out: Floats | None = None
+) -> Floats:
     """(columns × factors)[:, rows]. Reading a column in order first makes it twice as quick."""
-    result, cached = np.empty((len(columns), len(rows))), np.empty(columns.shape[1])
+    result = np.empty((len(columns), len(rows))) if out is None else out
+    cached = np.empty(columns.shape[1])
     for column, target in zip(columns, result, strict=True):
         np.multiply(column, factors, out=cached).take(rows, out=target, mode="wrap")
     return result

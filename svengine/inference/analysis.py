@@ -83,7 +83,7 @@ class Analysis:
         parts = zip(self.directions, scores.over(self.directions), self._own_fits, strict=True)
         shared = partial(Evidence, self.smooth, target, scores, Tails(self.smooth))
         evidence = [
-            shared(cells, sums, np.count_nonzero(np.isfinite(fits.effect_se)))
+            shared(cells, sums, int(np.isfinite(fits.effect_se).sum()))
             for cells, sums, fits in parts
         ]
         if self.smooth.estimate == target:

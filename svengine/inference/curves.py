@@ -12,7 +12,7 @@ from svengine.data.directions import Cells
 from svengine.inference.analysis import Analysis, landscapes
 from svengine.inference.svalue import CURVE_COLUMNS, Columns
 from svengine.problem import Problem
-from svengine.solvers.curves.convex import SIDES, trace_quantile
+from svengine.solvers.curves.convex import trace_quantile
 from svengine.solvers.curves.trace import trace_cells, trace_rows
 
 _POINTS = 20  # of a default curve; enough to look smooth on a page
@@ -119,15 +119,11 @@ def _quantile_bands(analysis: Analysis, grids: list[Floats]) -> list[Floats]:
     share = Analysis(Problem(problem.sample, above), above.at_base.estimate, analysis.directions)
     widths = _widths(share, grids, _traced(share, grids))
 
-    def edge(cells: Cells, grid: Floats, side: float, width: Floats) -> Floats:
-        moved = ordered._replace(q=ordered.q - side * np.nan_to_num(width))
-        curve = trace_quantile(moved, cells.codes, grid, [side])[0]
-        return np.where(np.isnan(width), np.nan, curve)
+    def edges(cells: Cells, grid: Floats, width: Floats) -> Floats:
+        moved = ordered._replace(q=ordered.q + _OUTWARDS * np.nan_to_num(width))
+        return np.where(np.isnan(width), np.nan, trace_quantile(moved, cells.codes, grid))
 
-    return [
-        np.array([edge(cells, grid, *each) for each in zip(SIDES, width, strict=True)])
-        for cells, grid, width in zip(analysis.directions, grids, widths, strict=True)
-    ]
+    return list(map(edges, analysis.directions, grids, widths))
 
 
 def _knots(budgets: int, rows: int) -> list[int]:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from svengine.arrays import TINY, Floats, Ints, by_group, crossed, sums_by
+from svengine.arrays import TINY, Floats, Ints, by_group, crossed, regrouped, sums_by
 from svengine.data.binning import MIN_CELL_ROWS, rare_levels
 from svengine.data.directions import Cells
 from svengine.data.tables import as_numbers
@@ -79,21 +79,27 @@ def finer_cells(scores: Scores, cells: Cells) -> Finer:
         values_differ = codes is not with_tails
     if codes is cells.codes:
         return Finer(cells, np.arange(len(cells.shares)), False)
-    finer = replace(
-        cells,
-        codes=codes.astype(np.min_scalar_type(int(codes.max()) + 1)),
-        shares=sums_by(codes, sample.base),
-        counts=np.bincount(codes, sample.counts).astype(float),
+    codes = codes.astype(np.min_scalar_type(count := int(codes.max()) + 1))
+    kept, rows = regrouped(cells.codes, codes)
+    split, (shares, counts), parents = codes[rows], np.zeros((2, count)), np.arange(count)
+    shares[kept], counts[kept], parents[split] = (
+        cells.shares[kept],
+        cells.counts[kept],
+        cells.codes[rows],
     )
+    shares += sums_by(split, sample.base[rows], count)
+    counts += np.bincount(split, None if sample.counts is None else sample.counts[rows], count)
+    finer = replace(cells, codes=codes, shares=shares, counts=counts)
     if sample.clusters is not None and cells.of_cluster is not None:
         finer = replace(finer, of_cluster=by_group(sample.clusters, codes))
-    return Finer(finer, by_group(codes, cells.codes), values_differ)
+    return Finer(finer, parents, values_differ)
 
 
 def _repeated_values(cells: Cells, values: Floats) -> Ints | None:
     """A code for each value, if they are like levels: days, hours or the numbers of sites."""
     middle = cells.ordered // 2  # one bin shows a continuous variable, without coding it all
-    if len(pd.unique(values[cells.codes == middle])) * MIN_CELL_ROWS > cells.counts[middle]:
+    within = np.sort(values.take(np.flatnonzero(cells.codes == middle)))
+    if (1 + np.count_nonzero(np.diff(within))) * MIN_CELL_ROWS > cells.counts[middle]:
         return None
     levels, distinct = pd.factorize(values, sort=True, use_na_sentinel=False)
     return levels if len(distinct) * MIN_CELL_ROWS <= cells.counts.sum() else None

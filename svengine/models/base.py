@@ -115,7 +115,7 @@ class OrderStatistic(NamedTuple):
     values: Floats
     base: Floats
     order: Ints  # of the values
-    q: Floats | float  # may be one for each budget of a curve
+    q: Floats | float  # may be one for each side and budget of a curve
 
 
 class Model(ABC):

@@ -76,7 +76,8 @@ class GramModel(Model):
             for own, span in zip(factors, spans, strict=True):
                 np.matmul(own, values[:, span], out=sides[:, span])
             exposure[rows] = sides[0]
-            influence[rows] = np.einsum("jn,jn->n", sides[:pairs], sides[pairs:])
+            sides[:pairs] *= sides[pairs:]
+            influence[rows] = sum(sides[1:pairs], sides[0])
         influence /= self.base
         exposure /= np.sqrt(self.base)
         aliased = ranks(self.table.base_gram) - ranks(grams)

@@ -52,9 +52,12 @@ class Table:
         products = np.empty((len(left), rows))
         for block in blocks(rows, width):
             part, total = self.values[:, block], products[:, block]
-            np.multiply(left[:, 0] @ part, right[:, 0] @ part, out=total)
-            for pair in range(1, left.shape[1]):
-                total += (left[:, pair] @ part) * (right[:, pair] @ part)
+            terms = left.reshape(-1, width) @ part
+            if left.shape[1] == 1:
+                np.multiply(terms, right[:, 0] @ part, out=total)
+            else:
+                terms *= right.reshape(-1, width) @ part
+                terms.reshape(*left.shape[:2], -1).sum(axis=1, out=total)
         return products
 
     def cell_grams(self, codes: Ints, by_cell: "ByCell | None" = None) -> Floats:
@@ -101,11 +104,13 @@ class ByCell:
     """A table in blocks that are sorted into cells.
 
     Each gives its rows, their values times the root of their base weight, and each cell's span.
+    The next block overwrites those values.
     """
 
     def __init__(self, table: Table, codes: Ints, count: int) -> None:
         self.table, self.codes, self.count = table, codes, count
         self._step = min(_MOST_SORTED // len(table.values) + 1, _CACHED_ROWS)
+        self._room = np.empty((len(table.values), min(self._step, len(codes))))
         # A table of one block is sorted once for all the passes over it.
         self._whole = [self._block(0)] if len(codes) <= self._step else []
 
@@ -115,7 +120,8 @@ class ByCell:
     def _block(self, start: int) -> tuple[Ints, Floats, list[slice]]:
         block = slice(start, start + self._step)
         rows, spans = sorted_by(self.codes[block], self.count)
-        values = gathered(self.table.values[:, block], rows, np.sqrt(self.table.base[block]))
+        roots, room = np.sqrt(self.table.base[block]), self._room[:, : len(rows)]
+        values = gathered(self.table.values[:, block], rows, roots, room)
         return rows + start, values, spans
 
 

@@ -35,10 +35,10 @@ _DEEPEST = 10.0  # no log ratio lies further below the greatest, so that every t
 
 class _Proposal(NamedTuple):
     log_ratio: Floats
+    slopes: Floats  # of the landscape's estimate there
     value: float  # the KL that reaches a target, if any does; or the height within a budget
     height: float
     multiplier: float  # KL for each unit that the height falls
-    slopes: Floats  # of the landscape's estimate
 
 
 @dataclass
@@ -140,7 +140,7 @@ class Band:
         shares = softmax(ends.log_ratio[best] + np.log(surrogate.base + TINY), axis=1)
         slopes = self.landscape.evaluate(shares, directions, None).influence
         return [
-            _Proposal(ends.log_ratio[at, :size], *(each[at] for each in ends[1:]), own[:size])
+            _Proposal(ends.log_ratio[at, :size], own[:size], *(each[at] for each in ends[1:]))
             for size, at, own in zip((len(s.base) for s in searches), best, slopes, strict=True)
         ]
 
@@ -161,7 +161,7 @@ def _open(search: _Search, proposal: _Proposal) -> bool:
     # The value may agree by chance. A gradient at an angle a leaves up to a² of the way to gain.
     spread, error = (bound.shares @ s**2 for s in (bound.slopes, bound.slopes - proposal.slopes))
     gain = error * np.sqrt(2 * kl_divergence(bound.shares, search.base) / (spread + TINY))
-    return bool(max(abs(off), gain) > _AGREED * bound.margin)
+    return bool(np.fmax(abs(off), gain) > _AGREED * bound.margin)
 
 
 def _improve(search: _Search, proposal: _Proposal) -> bool:
@@ -171,7 +171,7 @@ def _improve(search: _Search, proposal: _Proposal) -> bool:
         gain = (search.value - proposal.value) / (abs(proposal.multiplier) + 1e-300)
     else:
         gain = anchor.height - proposal.height
-    least = (_CLOSE if search.budget is None else _AGREED) * anchor.margin  # an edge is only drawn
+    least = _CLOSE * anchor.margin
     if search.target is not None and not reached:
         least = max(least, (anchor.height - search.target) / 4)
     if not gain > least:

@@ -21,16 +21,23 @@ class _MannWhitney:
     is_share = True
 
     def __call__(self, totals: Floats, states: Ints) -> tuple[Floats, Floats]:
-        positive = (states & 1).astype(bool)
-        sizes = np.where(positive, (totals @ positive)[:, None], (totals @ ~positive)[:, None])
-        shares = totals / sizes
-        # Each state's placement among the other class, as in DeLong's variance.
-        below, above = (shares * ~positive).cumsum(axis=1), 1 - (shares * positive).cumsum(axis=1)
-        placements = np.where(positive, below, above)
-        tied = np.flatnonzero(states[1:] >> 1 == states[:-1] >> 1)
-        placements[:, tied] -= shares[:, tied + 1] / 2
-        placements[:, tied + 1] -= shares[:, tied] / 2
-        auc = np.vecdot(shares * positive, placements)
-        if positive.all() or not positive.any():
-            auc[:] = np.nan
-        return auc, (placements - auc[:, None]) / sizes
+        is_positive = (states & 1).astype(bool)
+        classes = np.flatnonzero(~is_positive), np.flatnonzero(is_positive)
+        if not all(each.size for each in classes):
+            return np.full(len(totals), np.nan), np.zeros(totals.shape)
+        weights = [totals.take(each, axis=1) for each in classes]
+        sizes = [each.sum(axis=1, keepdims=True) for each in weights]
+        # Each state's placement, as in DeLong's variance: the other class's share below it.
+        tied = np.zeros(len(states), dtype=np.intp)
+        tied[1:] = np.diff(states >> 1) == 0  # a negative state, then the positive one of its rank
+        half, below = (np.roll(tied, -1), -tied), []
+        for own, ties, other, size in zip(classes, half, weights[::-1], sizes[::-1], strict=True):
+            running = np.zeros((len(totals), other.shape[1] + 1))
+            np.cumsum(other, axis=1, out=running[:, 1:])
+            passed = own - np.arange(len(own))
+            sums = running.take(passed, axis=1) + running.take(passed + ties.take(own), axis=1)
+            below.append(sums * (0.5 / size))
+        auc, slopes = np.vecdot(weights[1], below[1])[:, None] / sizes[1], np.empty(totals.shape)
+        slopes[:, classes[0]] = (1 - auc - below[0]) * (1 / sizes[0])
+        slopes[:, classes[1]] = (below[1] - auc) * (1 / sizes[1])
+        return auc[:, 0], slopes

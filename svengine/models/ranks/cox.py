@@ -200,6 +200,7 @@ class CoxModel(Model):
             return super().evaluate_along(codes, ratios, state)
         start = near.coefficients[:, 1:]
         refit = super().evaluate_along(codes, ratios, start + (0.0 if state is None else state))
+        assert refit.state is not None
         return refit._replace(state=refit.state - start)
 
     def fit_each(self, cells: Grouping) -> OwnFits:
@@ -256,6 +257,6 @@ class CoxModel(Model):
         whole, point = self.likelihood, self._base_point()
         offset = np.log(point.cumulative[0] + _RIDGE * point.cumulative.max())
         table = Table(np.ascontiguousarray(whole.by_row.T), self.base)
-        poisson = Likelihood(table, whole.event * 1.0, FAMILIES["poisson"], offset)
+        poisson = Likelihood(table, whole.event.astype(float), FAMILIES["poisson"], offset)
         contrast, start = np.append(0.0, self.contrast), np.append(0.0, self.start)
         return GlmModel(poisson, contrast, start, self.variance * poisson.curvature)

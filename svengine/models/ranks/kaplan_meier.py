@@ -5,8 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from svengine.arrays import Bools, Floats, Ints
+from svengine.arrays import TINY, Bools, Floats, Ints
 from svengine.models.ranks.tallied import TalliedModel
+
+_GONE = 1e-200  # less than any real weight or share, so it is only what TINY has left
 
 
 def kaplan_meier_model(
@@ -48,7 +50,7 @@ class _Curves:
         for arm, (first, end) in enumerate(pairwise(edges)):
             if first == end:
                 return np.full(len(totals), np.nan), np.zeros(totals.shape)
-            reaches = states[end - 1] == self.starts[arm + 1] - 1
+            reaches = bool(states[end - 1] == self.starts[arm + 1] - 1)
             value, slopes[:, first:end] = self._arm(
                 totals[:, first:end], states[first:end], reaches
             )
@@ -57,20 +59,23 @@ class _Curves:
         return estimate, slopes
 
     def _arm(self, totals: Floats, states: Ints, reaches: bool) -> tuple[Floats, Floats]:
-        at_risk = totals[:, ::-1].cumsum(axis=1)[:, ::-1]
-        surviving = np.zeros(totals.shape)
-        surviving[:, :-1] = at_risk[:, 1:]
-        steps = (states & 1).astype(bool) & (at_risk > 0)
-        steps[:, -1] &= not reaches
-        curve = np.where(steps, surviving / at_risk, 1.0).cumprod(axis=1)
-        to_come, before = curve[:, -1:], 0.0
+        # The weight from each state on, and then none.
+        remaining = np.zeros((len(totals), len(states) + 1))
+        np.cumsum(totals[:, ::-1], axis=1, out=remaining[:, -2::-1])
+        steps = np.flatnonzero(states[: len(states) - reaches] & 1 == 1)
+        # TINY leaves the curve as it is where no one is at risk, and otherwise changes nothing.
+        at_risk, surviving = (remaining.take(at, axis=1) + TINY for at in (steps, steps + 1))
+        curve = np.ones((len(totals), len(steps) + 1))
+        np.cumprod(surviving / at_risk, axis=1, out=curve[:, 1:])
+        curve *= curve > _GONE
+        to_come = value = curve[:, -1:]
         if self.area:
-            times = np.append(self.times[states], self.horizon)
-            areas = curve * (times[1:] - times[:-1])
-            to_come, before = areas[:, ::-1].cumsum(axis=1)[:, ::-1], times[0]
+            areas = curve * np.diff(self.times[states[steps]], prepend=0.0, append=self.horizon)
+            value, to_come = np.split(areas[:, ::-1].cumsum(axis=1)[:, ::-1], [1], axis=1)
         # A step multiplies all that is to come by surviving / at_risk.
-        gained = np.where(steps & (surviving > 0), to_come / surviving, 0.0)
-        slopes = (gained - np.where(steps, to_come / at_risk, 0.0)).cumsum(axis=1) - gained
+        changes = np.zeros(remaining.shape)
+        changes[:, steps + 1] = to_come / surviving * (surviving > _GONE)
+        changes[:, steps] -= to_come / at_risk * (at_risk > _GONE)
         # With no one left at the horizon, the curve is known there only if it has reached 0.
         known = (reaches & (totals[:, -1] > 0)) | (curve[:, -1] == 0)
-        return np.where(known, before + to_come[:, 0], np.nan), slopes
+        return np.where(known, value[:, 0], np.nan), changes[:, :-1].cumsum(axis=1)

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from svengine.arrays import Floats, Ints, runs_of, sums_by
+from svengine.arrays import Floats, Ints, runs_of, sorted_by, sums_by
 from svengine.models.base import (
     MAX_INFLATION,
     CellModel,
@@ -45,7 +45,8 @@ class TalliedModel(Model):
         self.states, self.places = np.unique(states, return_inverse=True)
 
     def evaluate(self, weights: Floats, state: Floats | None = None) -> Evaluation:
-        estimate, slopes = self.on_states(np.array([sums_by(self.places, w) for w in weights]))
+        totals = [sums_by(self.places, each, len(self.states)) for each in weights]
+        estimate, slopes = self.on_states(np.array(totals))
         return Evaluation(estimate, slopes.take(self.places, axis=1))
 
     def on_states(self, totals: Floats) -> tuple[Floats, Floats]:
@@ -65,22 +66,25 @@ class TalliedModel(Model):
         return cells if max(map(np.count_nonzero, cells.tables)) <= _FEW_PAIRS else None
 
     def fit_each(self, cells: Grouping) -> OwnFits:
-        count, order = len(cells.shares), self._order
-        order = order[np.argsort(cells.codes[order], kind="stable")]
-        codes, places = cells.codes[order], self.places[order]
-        first = np.append(True, (codes[1:] != codes[:-1]) | (places[1:] != places[:-1]))
-        runs, states, codes = first.cumsum() - 1, self.states[places[first]], codes[first]
-        totals = sums_by(runs, self.base[order]) / cells.shares[codes]
-        estimate, slopes = np.empty(count), np.empty(len(totals))
-        edges = np.searchsorted(codes, np.arange(count + 1)).tolist()
+        order, spans = sorted_by(cells.codes.take(self._order), len(cells.shares))
+        order = self._order.take(order)
+        places, first = self.places.take(order), np.ones(len(order), dtype=bool)
+        first[1:] = places[1:] != places[:-1]
+        first[[span.start for span in spans]] = True
+        starts = np.flatnonzero(first)  # of the runs of rows with one cell and one state
+        totals, states = np.add.reduceat(self.base.take(order), starts), self.states[places[starts]]
+        estimate, slopes = np.empty(len(spans)), np.empty(len(totals))
+        edges = np.searchsorted(starts, [0, *(span.stop for span in spans)]).tolist()
         with np.errstate(all="ignore"):
             for cell, own in enumerate(slice(*ends) for ends in pairwise(edges)):
-                (estimate[cell],), (slopes[own],) = self.statistic(totals[None, own], states[own])
+                shares = totals[None, own] / cells.shares[cell]
+                (estimate[cell],), (slopes[own],) = self.statistic(shares, states[own])
+        slopes[~np.isfinite(slopes)] = 0.0
         influence = np.empty(len(order))
-        influence[order] = np.nan_to_num(slopes)[runs]
+        influence[order] = slopes.repeat(np.diff(starts, append=len(order)))
         # A row without influence can be needed only if no other row of its group has any.
         parts, exposure = self.groups + 2 * cells.codes.astype(np.intp), np.abs(influence)
-        exposure += (sums_by(parts, exposure) <= _NO_INFLUENCE * self._base_size)[parts]
+        exposure += (sums_by(parts, exposure) <= _NO_INFLUENCE * self._base_size).take(parts)
         return OwnFits(estimate, influence, exposure=exposure)
 
     def on_rows(self, rows: Ints, base: Floats) -> Model:

@@ -59,6 +59,7 @@ class GlmModel(Model):
             refit = Model.evaluate_along(self._single, codes, ratios, start)
         if refit is None or np.isnan(refit.estimate).any():
             refit = super().evaluate_along(codes, ratios, start)
+        assert refit.state is not None
         return refit._replace(state=refit.state - near.coefficients)
 
     @cached_property
@@ -96,7 +97,7 @@ class GlmModel(Model):
     def _without_nodes(self, directions: Sequence[Grouping]) -> list[Grouping]:
         return [cells for cells in directions if id(cells.codes) not in self._nodes]
 
-    def _on_nodes(self, nodes: list[Nodes]) -> CellModel:
+    def _on_nodes(self, nodes: list[Nodes]) -> NodeCells:
         at_base = float(self.start @ self.contrast), self.variance
         tolerance = _PROPOSING if self._patterns is None else REFITTED
         return NodeCells(nodes, self.likelihood, self.contrast, at_base, tolerance)

@@ -3,8 +3,6 @@
 These are convex problems, and need no search.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from svengine.arrays import Floats, Ints, sums_by
@@ -28,37 +26,35 @@ def trace_linear(base: Floats, values: Floats, budgets: Floats) -> Floats:
     return curves
 
 
-def trace_quantile(
-    model: OrderStatistic, codes: Ints | None, budgets: Floats, sides: Sequence[float] = SIDES
-) -> Floats:
-    """Bisect on the sorted values for the first at which the share below can, or must, reach q."""
-    count, weights = len(model.order), model.base[model.order]
+def trace_quantile(model: OrderStatistic, codes: Ints | None, budgets: Floats) -> Floats:
+    """(2, J): the first value at which the share below can, or must, reach q, by bisection."""
+    count, weights = len(model.order), model.base.take(model.order)
     if codes is None:
         below = np.cumsum(weights)
     else:  # sorted by cell and then by value, so that one search finds a row in every cell
-        cell = codes[model.order]
+        cell = codes.take(model.order)
         by_cell, shares = np.argsort(cell, kind="stable"), sums_by(cell, weights)
-        keys, firsts = cell[by_cell] * np.intp(count) + by_cell, np.arange(len(shares)) * count
-        below = np.append(0.0, np.cumsum(weights[by_cell]))
+        keys, firsts = cell.take(by_cell) * np.intp(count) + by_cell, np.arange(len(shares)) * count
+        below = np.append(0.0, np.cumsum(weights.take(by_cell)))
         before = below[np.searchsorted(keys, firsts)]
 
-    def extreme_share(last: Ints, side: float) -> Floats:
+    sides, wanted = np.repeat(SIDES, len(budgets)), np.broadcast_to(model.q, (2, len(budgets)))
+    wanted, budgets = wanted.ravel() - sides * 1e-9, np.tile(budgets, 2)
+
+    def extreme_share(last: Ints) -> Floats:
         """The greatest (side 1) or least share of the weight on the sorted rows up to `last`."""
         if codes is None:
             share = below[last].clip(max=1 - 1e-16)
             base, values = np.column_stack([share, 1 - share]), np.tile([1.0, 0.0], (len(last), 1))
         else:
-            sums = below[np.searchsorted(keys, firsts + last[:, None], "right")] - before
+            sums = below[np.searchsorted(keys, firsts[:, None] + last, "right")].T - before
             base, values = shares, sums / shares
-        return -side * lowest_within(base, -side * values, budgets)
+        return -sides * lowest_within(base, -sides[:, None] * values, budgets)
 
-    curves = []
-    for side in sides:
-        low, high = np.zeros(len(budgets), np.intp), np.full(len(budgets), count - 1)
-        while (low < high).any():
-            middle = (low + high) // 2
-            enough = extreme_share(middle, side) >= model.q - side * 1e-9
-            low = np.where(enough, low, np.minimum(middle + 1, high))
-            high = np.where(enough, middle, high)
-        curves.append(model.values[model.order[low]])
-    return np.array(curves)
+    low, high = np.zeros(len(budgets), np.intp), np.full(len(budgets), count - 1)
+    while (low < high).any():
+        middle = (low + high) // 2
+        enough = extreme_share(middle) >= wanted
+        low = np.where(enough, low, np.minimum(middle + 1, high))
+        high = np.where(enough, middle, high)
+    return model.values[model.order[low]].reshape(2, -1)

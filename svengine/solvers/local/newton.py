@@ -16,6 +16,9 @@ from svengine.solvers.problem import Goal, Rows
 
 # On a point's squared error, as a share of the KL. Its value is right to about the same share.
 NEAR, WITNESS = 2e-5, 1e-16
+# On the equations' squared residual, as a share of the KL. Along a level valley the steps stay
+# long, but a curve's point has then under 1% of its way to gain, and elsewhere under 0.01%.
+_LEVEL = 3e-4
 _SEARCH_STEPS = 60  # from a subsample's optimum
 _CURVE_STEPS = 40  # from a neighbour on a curve; a solve that needs more is cheaper by descent
 _QUICK = 0.3  # a step that leaves less than this share of the error needs no new Hessian
@@ -62,6 +65,8 @@ class Newton:
         here = self._tempered(start, goal)
         factor, fresh, length = self._last, False, 1.0
         for _ in range(steps):
+            if goal.budget is not None and here.residual @ here.residual <= _LEVEL * here.kl:
+                return self._solution(here, np.zeros(len(start)), goal)
             if factor is None:
                 factor, fresh = self._factor_at(here), True
             if factor is None:
@@ -134,7 +139,8 @@ class Newton:
             return None
         if goal.budget is None:
             return Optimum(point, float(here.kl + price * here.residual[-1]))
-        moved = equations.unit * float(equations.contrast @ coefficients)
+        unspent = 0.0 if step.any() else here.residual[-1]
+        moved = equations.unit * float(equations.contrast @ coefficients + unspent)
         return Optimum(point, goal.side[0] * (self.origin + moved))
 
     def _factor_at(self, here: _Visit) -> _Factor | None:
