@@ -169,7 +169,7 @@ def _margins(grid: Grid, body: _Body) -> tuple[dict[int, str], np.ndarray]:
         reasons[line.number] = UNITS
     head = [line for line in head if line.number not in reasons]
     columns = [pieces.floats() for pieces in body.columns.values()]
-    totals = Totals([each for each in columns if each is not None], body.numbers, MOST_REMARKS)
+    totals = Totals([each for each in columns if each is not None], body.numbers)
     foot = [line for line in foot if line.number not in reasons]
     reasons |= foot_of(foot, head, totals)
     for misfit in grid.misfits:

@@ -26,15 +26,11 @@ class _Cell(NamedTuple):
     size: int  # how many of the others are numbers
 
 
-class Totals:
-    """The columns of numbers that an audit uses, with their running sums at the foot."""
+class Totals(NamedTuple):
+    """The columns of numbers that an audit uses."""
 
-    def __init__(self, columns: list[np.ndarray], row_numbers: np.ndarray, foot: int) -> None:
-        """Columns hold NaN for all but numbers. Rows go by their numbers in the file."""
-        self._columns, self._row_numbers = columns, row_numbers
-        self._start = start = max(len(row_numbers) - foot, 0)
-        self._sums = [_running(np.nan_to_num(values), start) for values in columns]
-        self._sizes = [_running(values == values, start) for values in columns]
+    columns: list[np.ndarray]  # with NaN for all but numbers
+    row_numbers: np.ndarray  # in the file, by which rows go here
 
     def chance(self, row: int, end: int) -> float:
         """How likely a row of data is to come as near to summing up the rows before `end`."""
@@ -62,28 +58,23 @@ class Totals:
     def subtotals(self, keep: np.ndarray) -> np.ndarray:
         """Which of the kept rows are beyond doubt sums of others among them."""
         found = np.zeros(np.count_nonzero(keep), bool)
-        for column in self._columns:
+        for column in self.columns:
             values = np.nan_to_num(column[keep], copy=False)
             found |= _closing_sums(values) | _closing_sums(values[::-1])[::-1] | _sums_apart(values)
         return found
 
     def _cells(self, row: int, end: int) -> list[_Cell]:
         """The row is at or after `end`, or else it is the first."""
-        index, stop = (bisect_left(self._row_numbers, number) for number in (row, end))
-        if row not in self._row_numbers[index : index + 1]:
+        index, stop = (bisect_left(self.row_numbers, number) for number in (row, end))
+        if row not in self.row_numbers[index : index + 1]:
             return []
         cells, is_first = [], index < stop
-        for values, sums, sizes in zip(self._columns, self._sums, self._sizes, strict=True):
+        for values in self.columns:
             value, others = values.item(index), values[(index + 1) * is_first : stop]
-            total, size = sums[stop - self._start], int(sizes[stop - self._start])
-            if value == value and size - is_first > 1:
-                cells.append(_Cell(value, others, total - value * is_first, size - is_first))
+            known = others == others
+            if value == value and (size := int(np.count_nonzero(known))) > 1:
+                cells.append(_Cell(value, others, float(others.sum(where=known)), size))
         return cells
-
-
-def _running(values: np.ndarray, start: int) -> list[float]:
-    """The sums of the first `start` values, of one more, and so on."""
-    return np.append(values[:start].sum(), values[start:]).cumsum().tolist()
 
 
 def _closing_sums(values: np.ndarray) -> np.ndarray:
