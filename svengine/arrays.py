@@ -65,8 +65,8 @@ def gathered(
     columns: Floats, rows: Ints, factors: Floats | float = 1.0, out: Floats | None = None
 ) -> Floats:
     """(columns × factors)[:, rows]. Reading a column in order first makes it twice as quick."""
-    result = np.empty((len(columns), len(rows))) if out is None else out
-    cached = np.empty(columns.shape[1])
+    result = np.empty((len(columns), len(rows)), columns.dtype) if out is None else out
+    cached = np.empty(columns.shape[1], columns.dtype)
     for column, target in zip(columns, result, strict=True):
         np.multiply(column, factors, out=cached).take(rows, out=target, mode="wrap")
     return result

@@ -9,8 +9,8 @@ from svengine.arrays import Floats, Ints, blocks, gathered, regrouped, room_besi
 
 _TILE = 4  # see `gram_of`
 _MAX_PAIRED = 40  # columns, whose products are worth forming afresh for a large batch
-_MOST_SORTED = 1_500_000  # values at a time, 12 MB, so that their sorted copy stays small
-_CACHED_ROWS = 120_000  # of one column stay in the processor's cache while it is sorted
+_MOST_SORTED = 12_000_000  # bytes at a time, so that their sorted copy stays small
+_CACHED_COLUMN = 1_000_000  # bytes, which stay in the processor's cache while they are sorted
 _COMPARED_ROWS = 200  # enough to see whether two directions mostly agree
 
 
@@ -109,8 +109,9 @@ class ByCell:
 
     def __init__(self, table: Table, codes: Ints, count: int) -> None:
         self.table, self.codes, self.count = table, codes, count
-        self._step = min(_MOST_SORTED // len(table.values) + 1, _CACHED_ROWS)
-        self._room = np.empty((len(table.values), min(self._step, len(codes))))
+        width, kind = len(table.values), table.values.dtype
+        self._step = min(_MOST_SORTED // width + 8, _CACHED_COLUMN) // kind.itemsize
+        self._room = np.empty((width, min(self._step, len(codes))), kind)
         # A table of one block is sorted once for all the passes over it.
         self._whole = [self._block(0)] if len(codes) <= self._step else []
 
@@ -120,7 +121,8 @@ class ByCell:
     def _block(self, start: int) -> tuple[Ints, Floats, list[slice]]:
         block = slice(start, start + self._step)
         rows, spans = sorted_by(self.codes[block], self.count)
-        roots, room = np.sqrt(self.table.base[block]), self._room[:, : len(rows)]
+        room = self._room[:, : len(rows)]
+        roots = np.sqrt(self.table.base[block], dtype=room.dtype)
         values = gathered(self.table.values[:, block], rows, roots, room)
         return rows + start, values, spans
 

@@ -37,7 +37,8 @@ class _MannWhitney:
             passed = own - np.arange(len(own))
             sums = running.take(passed, axis=1) + running.take(passed + ties.take(own), axis=1)
             below.append(sums * (0.5 / size))
-        auc, slopes = np.vecdot(weights[1], below[1])[:, None] / sizes[1], np.empty(totals.shape)
-        slopes[:, classes[0]] = (1 - auc - below[0]) * (1 / sizes[0])
-        slopes[:, classes[1]] = (below[1] - auc) * (1 / sizes[1])
-        return auc[:, 0], slopes
+        auc = np.vecdot(weights[1], below[1])[:, None] / sizes[1]
+        slopes = np.hstack([(1 - auc - below[0]) / sizes[0], (below[1] - auc) / sizes[1]])
+        places = np.empty(len(states), dtype=np.intp)
+        places[np.concatenate(classes)] = np.arange(len(states))
+        return auc[:, 0], slopes.take(places, axis=1)

@@ -62,7 +62,9 @@ class _Curves:
         # The weight from each state on, and then none.
         remaining = np.zeros((len(totals), len(states) + 1))
         np.cumsum(totals[:, ::-1], axis=1, out=remaining[:, -2::-1])
-        steps = np.flatnonzero(states[: len(states) - reaches] & 1 == 1)
+        is_step = states & 1
+        is_step[-1] *= not reaches
+        steps = np.flatnonzero(is_step > 0)
         # TINY leaves the curve as it is where no one is at risk, and otherwise changes nothing.
         at_risk, surviving = (remaining.take(at, axis=1) + TINY for at in (steps, steps + 1))
         curve = np.ones((len(totals), len(steps) + 1))
@@ -72,10 +74,17 @@ class _Curves:
         if self.area:
             areas = curve * np.diff(self.times[states[steps]], prepend=0.0, append=self.horizon)
             value, to_come = np.split(areas[:, ::-1].cumsum(axis=1)[:, ::-1], [1], axis=1)
-        # A step multiplies all that is to come by surviving / at_risk.
-        changes = np.zeros(remaining.shape)
-        changes[:, steps + 1] = to_come / surviving * (surviving > _GONE)
-        changes[:, steps] -= to_come / at_risk * (at_risk > _GONE)
+        # A step multiplies all that is to come by surviving / at_risk. So a state's slope is the
+        # sum over the steps that it survives, less its own step's loss.
+        lost = to_come / np.where(at_risk > _GONE, at_risk, np.inf)
+        slopes = np.zeros((len(totals), 2 * len(steps) + 1))  # before each step, and at it
+        np.cumsum(
+            to_come / np.where(surviving > _GONE, surviving, np.inf) - lost,
+            axis=1,
+            out=slopes[:, 2::2],
+        )
+        np.subtract(slopes[:, :-1:2], lost, out=slopes[:, 1::2])
+        places = 2 * is_step.cumsum() - is_step
         # With no one left at the horizon, the curve is known there only if it has reached 0.
         known = (reaches & (totals[:, -1] > 0)) | (curve[:, -1] == 0)
-        return np.where(known, value[:, 0], np.nan), changes[:, :-1].cumsum(axis=1)
+        return np.where(known, value[:, 0], np.nan), slopes.take(places, axis=1)
