@@ -106,7 +106,7 @@ def trace_cells(
         _find_branches(cells.screen, tracks, knot)
     follow(_descent(cells.screen), tracks)
     if cells.screen is not cells:
-        guides = [Guide(np.minimum(each.heights, each.origin), each.points) for each in tracks]
+        guides = [Guide(np.minimum(t.heights, t.origin), t.points, t.branches) for t in tracks]
         refine(_descent(cells.rough, KNOT), tracks := new_tracks(), guides)
     return [_traced(tracks[2 * g : 2 * g + 2], cells, solutions[g], target) for g in groups]
 

@@ -6,7 +6,7 @@ exact solution was already predicted.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 from typing import NamedTuple
@@ -25,6 +25,7 @@ KNOTS = 4  # budgets that are solved from every branch; between them, one branch
 _PREDICTED = 1e-3
 _ROUGHER = 20  # the most by which that is eased, far out or on a curve that hardly moves
 _FAITHFUL = 0.1  # the share of the distance moved by which a guide may be off
+_RANKED = 0.03  # the same, for it to be trusted with the choice of branch
 _ALIKE = 0.9  # the cosine between two solutions that lie on one branch
 
 
@@ -109,6 +110,7 @@ class Guide(NamedTuple):
 
     heights: Floats
     points: dict[int, Floats]  # its solutions; at the least, that of the smallest budget
+    rivals: Sequence[tuple[Floats, float]] = ()  # its other optima, each with its KL
 
 
 def follow(solver: Solver, tracks: list[Track]) -> None:
@@ -121,6 +123,7 @@ def refine(solver: Solver, tracks: list[Track], guides: list[Guide]) -> None:
     """Solve the budgets at which a guide's error cannot be interpolated, and fill in the rest."""
     pairs = list(zip(tracks, guides, strict=True))
     _solve(solver, (job for pair in pairs for job in _opening(*pair)))
+    _solve(solver, (job for pair in pairs for job in _rival_starts(*pair)))
     pairs = [(track, _if_faithful(track, guide)) for track, guide in pairs]
     spans = [[-1, *sorted({*track.points, len(track.radii) - 1})] for track in tracks]
     pending = [
@@ -153,6 +156,16 @@ def _opening(track: Track, guide: Guide) -> Iterator[Job]:
     yield from (track.scaled(*each) for each in [*track.branches, track.witness] if each)
     if last in guide.points:
         yield track, last, guide.points[last]
+
+
+def _rival_starts(track: Track, guide: Guide) -> Iterator[Job]:
+    """A guide that is off at the last budget may also have ranked its branches wrongly."""
+    last, height = len(track.radii) - 1, track.heights[-1]
+    if last in guide.points and abs(height - guide.heights[-1]) > _RANKED * (track.origin - height):
+        tried = np.exp(guide.points[last]) - 1
+        for point, kl in guide.rivals:
+            if kl == track.budgets[last] and _cosine(np.exp(point) - 1, tried) < _ALIKE:
+                yield track, last, point
 
 
 def _if_faithful(track: Track, guide: Guide) -> Guide:
