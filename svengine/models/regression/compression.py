@@ -65,7 +65,7 @@ def approximate_nodes(
 def _bins(values: Floats, base: Floats, cuts: Floats) -> Ints:
     mean = base @ values
     edges = mean + cuts * np.sqrt(base @ (values - mean) ** 2)
-    return sum((values > edge).view(np.uint8) for edge in edges)
+    return np.count_nonzero(values > edges[:, None], axis=0)
 
 
 def _from_sums(whole: Likelihood, sums: Floats, grams: Floats) -> Nodes:

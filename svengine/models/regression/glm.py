@@ -44,9 +44,7 @@ class GlmModel(Model):
 
     def evaluate(self, weights: Floats, state: Floats | None = None) -> Evaluation:
         estimate, fitted, against = self.refit(weights, state)
-        return Evaluation(
-            estimate, self.likelihood.influence(fitted.coefficients, against), fitted.coefficients
-        )
+        return Evaluation(estimate, self.likelihood.influence(fitted, against), fitted.coefficients)
 
     def evaluate_along(
         self, codes: Ints, ratios: Floats, state: Floats | None = None

@@ -126,12 +126,12 @@ class Likelihood:
         """These rows' scores and curvatures."""
         return self.family.derivatives(self.outcome[rows], self.predictor(coefficients, rows))
 
-    def influence(self, coefficients: Floats, against: Floats) -> Floats:
+    def influence(self, fitted: LikelihoodFit, against: Floats) -> Floats:
         """Each row's score times its product with `against` (B, r)."""
         influence = np.empty((len(against), len(self.outcome)))
         against = against.astype(self.outcome.dtype)
         for rows in self.blocks(len(against)):
-            scores = self.derivatives(coefficients, rows)[0]
+            scores = self.derivatives(fitted.coefficients, rows)[0]
             np.multiply(scores, against @ self.table.values[:, rows], out=influence[:, rows])
         return influence
 

@@ -8,6 +8,7 @@ within one cell, and for a cell alone. In between it only proposes.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class Pairs:
         firsts = [np.flatnonzero(ordered[gap:] == ordered[:-gap]) for gap in gaps]
         self.first = order[np.concatenate(firsts)]
         self.second = order[np.concatenate([at + gap for gap, at in enumerate(firsts, 1)])]
-        differences = np.empty((len(frozen.features), len(self.first)), np.float32)
+        differences: Any = np.empty((len(frozen.features), len(self.first)), np.float32)
         for column, difference in zip(frozen.features, differences, strict=True):
             np.subtract(column.take(self.first), column.take(self.second), out=difference)
         one, other, level = base[self.first], base[self.second], levels[self.first]
