@@ -53,6 +53,10 @@ class Ratio(OptionalArms):
             return f"Difference in {ratio} between the arms of {self.arm}"
         return f"Ratio of {ratio}"
 
+    def least(self, sample: Sample) -> float:
+        signed = self.arm or any(sample.numbers(name).min() < 0 for name in self.columns)
+        return -np.inf if signed else 0.0
+
     def bind(self, sample: Sample) -> Model:
         top = require_variation(sample.numbers(self.numerator), f"Column {self.numerator!r}")
         bottom, base = sample.numbers(self.denominator), sample.base

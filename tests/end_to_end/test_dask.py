@@ -23,7 +23,7 @@ from tests.flows.helpers import (
     wait_for,
     write_spec,
 )
-from warehouse.sources.studies import study
+from warehouse.sources.studies import fetch
 
 pytest.importorskip("prefect_dask")
 
@@ -63,7 +63,7 @@ def test_the_command_opens_no_study(tmp_path, cluster, monkeypatch):
     write_spec(tmp_path, EVERY_KIND_OF_READ, trial=rows, part1=trial(1), part2=trial(1, seed=1))
     run_without_prefect(tmp_path)
     local, opened, read_bytes = results_of(tmp_path), [], Path.read_bytes
-    monkeypatch.setattr(study, "fetch", lambda source, *_: opened.append(source.path))
+    monkeypatch.setattr(fetch, "Wanted", lambda source, _: opened.append(source.path))
     monkeypatch.setattr(Path, "read_bytes", lambda file: opened.append(file) or read_bytes(file))
     run(tmp_path, "--dask", cluster[0], "--force")
     assert [file for file in opened if file.suffix == ".parquet"] == []
