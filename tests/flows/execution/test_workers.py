@@ -20,6 +20,7 @@ from flows.execution.batches import LONGEST_SECONDS, SHORTEST_SECONDS, Call, mak
 from flows.execution.workers import Workers
 from flows.options import Options
 from flows.scanning import catalog
+from reports.site import build_report
 from tests.flows.helpers import (
     SITES_SPEC,
     flow_runs,
@@ -27,6 +28,7 @@ from tests.flows.helpers import (
     on_shared_server,
     read,
     run,
+    run_without_prefect,
     task_states,
     trial,
     wait_for,
@@ -111,7 +113,8 @@ def test_a_full_disk_leaves_the_last_run_whole(tmp_path, monkeypatch, full_at):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     write_spec(tmp_path, SITES_SPEC, trial=trial())
-    run(tmp_path)
+    run_without_prefect(tmp_path)
+    build_report(tmp_path / "svengine-out")
     files = [tmp_path / "svengine-out" / name for name in ("warehouse.duckdb", "report/index.html")]
     before = [file.read_bytes() for file in files]
     write_spec(tmp_path, SITES_SPEC, trial=trial(seed=1))
@@ -122,7 +125,7 @@ def test_a_full_disk_leaves_the_last_run_whole(tmp_path, monkeypatch, full_at):
             patch.setattr("flows.results.records.store_run", no_room)
         assert "No space left" in run(tmp_path, expect=2).stderr
     assert [file.read_bytes() for file in files] == before
-    run(tmp_path)
+    run_without_prefect(tmp_path)
     assert last_counts(tmp_path) == ((4, 0, 0) if full_at == "spool" else (0, 4, 0))
 
 

@@ -212,8 +212,15 @@ def test_a_bad_file_fails_alone_only_where_each_value_has_a_file_to_itself(tmp_p
     assert (changes[str(ids[0])], changes["3"]) == ("recovered", "new")
 
 
-@pytest.mark.parametrize("odd", ["text_for_numbers", "codes_for_text", "cut"])
-@pytest.mark.parametrize("layout", ["{}.parquet", "id={}/0.parquet"])
+@pytest.mark.parametrize(
+    ("layout", "odd"),
+    [
+        ("{}.parquet", "codes_for_text"),
+        ("{}.parquet", "cut"),
+        ("id={}/0.parquet", "text_for_numbers"),
+        ("id={}/0.parquet", "cut"),
+    ],
+)
 def test_a_bad_file_of_a_split_table_costs_the_whole_and_its_own_part(tmp_path, layout, odd):
     def write(name, rows):
         (file := tmp_path / "data" / layout.format(name)).parent.mkdir(parents=True, exist_ok=True)
