@@ -20,7 +20,8 @@ from svengine.models.table import Table
 
 _CONVERGED = 1e-10  # Newton decrement for each event; the step that it promises is still taken
 _MOST_COX_STEPS = 80  # a coefficient that runs off to infinity levels out within about 25
-_MOST_REFINEMENTS = 8  # of H⁻¹ contrast; each gains about three digits
+_COARSE_STEPS = 6  # a fit that needs more may be held back by its coarse Hessian
+_MOST_REFINEMENTS = 4  # of H⁻¹ contrast; each gains about three digits, if that Hessian is good
 _REFINED = 0.1  # its squared relative error, as a share of the tolerance
 _LONGEST_STEP = 4.0  # in standard deviations of the log hazard
 _LARGEST_LOG_HAZARD = 200.0  # so that sums of relative hazards and their squares stay finite
@@ -32,7 +33,7 @@ class Point(NamedTuple):
 
     likelihood: Floats  # (B,)
     score: Floats  # (B, p)
-    hessian: Floats  # (B, p, p), of minus the likelihood; only near it if the risk sets are many
+    hessian: Floats  # (B, p, p), of minus the likelihood; above it if coarse
     risks: Floats  # (B, n): e^(x·β)
     held: Floats  # (B, n): weight × risk
     cumulative: Floats  # (B, n): the baseline hazard up to each row's time
@@ -60,7 +61,9 @@ class PartialLikelihood:
         data = self.time[rows], self.event[rows], self.copies[rows]
         return PartialLikelihood(self.by_row.take(rows, axis=0), *data, base)
 
-    def at(self, weights: Floats, coefficients: Floats, sets: RiskSets, drawn: Floats) -> Point:
+    def at(
+        self, weights: Floats, coefficients: Floats, sets: RiskSets, drawn: Floats, coarse: bool
+    ) -> Point:
         design = self.table.values
         predictor = (coefficients @ design).clip(-_LARGEST_LOG_HAZARD, _LARGEST_LOG_HAZARD)
         risks, events = np.exp(predictor), weights * sets.event
@@ -69,7 +72,7 @@ class PartialLikelihood:
         hazards = drawn / at_risk
         cumulative = sets.over_time_at_risk(hazards)
         expected = held * cumulative
-        if sets.is_coarse:
+        if coarse:
             squares = sets.coarse_squared_means(held, self.by_row, hazards, expected)
         else:
             squares = sets.squared_means(held, self.by_row, hazards, at_risk)
@@ -104,7 +107,10 @@ class PartialLikelihood:
         fitted: "CoxFit",
         tolerance: float,
     ) -> None:
-        """Fill in the members `open_` of `fitted`. A step that lowers the likelihood is halved."""
+        """Fill in the members `open_` of `fitted`. A step that lowers the likelihood is halved.
+
+        A coarse Hessian steers the steps until it proves poor, and the exact one from then on.
+        """
         if not sets.event.any():
             return
         events = weights[open_] @ sets.event
@@ -112,16 +118,25 @@ class PartialLikelihood:
         drawn, best = sets.draw_weights(weights), np.full(len(open_), -np.inf)
         origin = fitted.coefficients[open_]
         step, ridge = np.zeros(origin.shape), _RIDGE * np.eye(len(contrast))
-        for _ in range(_MOST_COX_STEPS):
-            point = self.at(weights, origin + step, sets, drawn)
+        coarse = sets.are_many
+        for taken in range(_MOST_COX_STEPS):
+            coarse = coarse and taken < _COARSE_STEPS
+            point = self.at(weights, origin + step, sets, drawn, coarse)
             sides = np.stack(np.broadcast_arrays(point.score, contrast), axis=2)
             newton, against = solve_each(point.hessian + ridge, sides).transpose(2, 0, 1)
             better = point.likelihood >= best - _CONVERGED
             done = better & (np.abs(np.vecdot(newton, point.score)) < tolerance)
             origin[better] += step[better]
             if done.any():
-                fitted.coefficients[open_[done]] = (origin + newton)[done]
-                against, pulls = self.influence(point, against, contrast, sets, tolerance)
+                allowed = np.where(done & coarse, tolerance * _REFINED, np.inf)
+                if (refined := self.influence(point, against, contrast, sets, allowed)) is None:
+                    coarse, step[better] = False, 0.0
+                    continue
+                against, pulls = refined
+                # The last step moves the term as far as it would with the exact Hessian.
+                short = np.vecdot(against, point.score) - newton @ contrast
+                last = newton + against * (short / (against @ contrast))[:, None]
+                fitted.coefficients[open_[done]] = (origin + last)[done]
                 pulls *= 1 / events[:, None]
                 pulls -= (np.vecdot(weights, pulls) * events)[:, None]  # the last step's worth
                 fitted.variance[open_[done]] = (against @ contrast / events)[done]
@@ -137,24 +152,26 @@ class PartialLikelihood:
                 drawn = drawn[:, ~done]
 
     def influence(
-        self, point: Point, against: Floats, contrast: Floats, sets: RiskSets, tolerance: float
-    ) -> tuple[Floats, Floats]:
+        self, point: Point, against: Floats, contrast: Floats, sets: RiskSets, allowed: Floats
+    ) -> tuple[Floats, Floats] | None:
         """H⁻¹ contrast, refined from `against`, and along it each row's score residual.
 
-        Lin and Wei's (1989) residuals give the product with the exact Hessian on the way.
+        Lin and Wei's (1989) residuals give the product with the exact Hessian on the way. None if
+        a member's squared relative error stays above what is `allowed`.
         """
-        allowed = tolerance * _REFINED
         for _ in range(_MOST_REFINEMENTS):
             own = against @ self.table.values
             mean = point.mean_at_risk(own, sets)
             exposed = own * point.cumulative - sets.over_time_at_risk(point.hazards * mean)
-            if not sets.is_coarse:
+            if np.isinf(allowed).all():
                 break
             missed = contrast - (point.held * exposed) @ self.table.values.T
             change = solve_each(point.hessian + _RIDGE * np.eye(len(contrast)), missed[..., None])
-            if not (np.vecdot(change[..., 0], missed) > allowed * against @ contrast).any():
+            if not (np.vecdot(change[..., 0], missed) > allowed * (against @ contrast)).any():
                 break
             against = against + change[..., 0]
+        else:
+            return None
         at_event = sets.by_tie(mean * sets.part[:, None]).take(sets.segments, axis=1)
         return against, (own - at_event) * sets.event - point.risks * exposed
 
@@ -236,7 +253,7 @@ class CoxModel(Model):
     @cached_property
     def information(self) -> Floats:  # type: ignore[override]
         """A row's expected events, times its squared distance from their risk sets in the term."""
-        sets, point = self.likelihood.sets, self._base_point()
+        sets, point = self.likelihood.sets, self._base_point
         against = solve_each(point.hessian, self.contrast[None, :, None])[0, :, 0]
         own = against @ self.features
         expected = point.mean_at_risk(own, sets)
@@ -244,9 +261,10 @@ class CoxModel(Model):
         information = point.risks[0] * np.abs(own**2 * sums[0] - 2 * own * sums[1] + sums[2])
         return information / (self.base @ information)
 
+    @cached_property
     def _base_point(self) -> Point:
-        whole, weights = self.likelihood, self.base[None]
-        return whole.at(weights, self.start[None], whole.sets, whole.sets.draw_weights(weights))
+        whole, sets, weights = self.likelihood, self.likelihood.sets, self.base[None]
+        return whole.at(weights, self.start[None], sets, sets.draw_weights(weights), coarse=False)
 
     def approximate_cells(self, directions: Sequence[Grouping]) -> CellModel | None:
         return self._poisson.approximate_cells(directions)
@@ -254,8 +272,8 @@ class CoxModel(Model):
     @cached_property
     def _poisson(self) -> GlmModel:
         """With the baseline hazard fixed up to a factor, the events are a Poisson regression."""
-        whole, point = self.likelihood, self._base_point()
-        offset = np.log(point.cumulative[0] + _RIDGE * point.cumulative.max())
+        whole, point = self.likelihood, self._base_point
+        offset = np.log(point.cumulative[0] + _RIDGE / point.risks[0])  # some are never at risk
         table = Table(np.ascontiguousarray(whole.by_row.T), self.base)
         poisson = Likelihood(table, whole.event.astype(float), FAMILIES["poisson"], offset)
         contrast, start = np.append(0.0, self.contrast), np.append(0.0, self.start)

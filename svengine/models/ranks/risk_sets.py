@@ -5,6 +5,8 @@ Each such comparison is a *draw*, and carries 1/d of the events' total weight. A
 R's coxph, d counts observations whatever their weights, and a row of weight 0 is not counted.
 """
 
+from functools import cached_property
+
 import numpy as np
 from scipy import sparse
 
@@ -13,8 +15,8 @@ from svengine.arrays import Bools, Floats, Ints, sums_by
 # Frequency weights can tie millions of events. All but the last 40 draws of a tie are taken in
 # blocks that grow by 5%, each at its two Gauss points, which is exact to about 1e-9.
 _BLOCK_ENDS = np.unique(np.append(np.arange(40), np.floor(40 * 1.05 ** np.arange(600))))
-# With more segments, the Hessian is summed over blocks of them that grow by 5%. It is then right to
-# about four digits, which steers Newton's steps as well and costs a third.
+# With more segments, the Hessian may be summed over blocks of them that grow by 5%. That costs a
+# third, and is right to about four digits unless the risk sets' means change quickly.
 _EXACT_SEGMENTS = 1_000
 _NO_EVENTS = 1e-12  # of their weight; in a block with less, the sums are mostly rounding error
 
@@ -45,9 +47,7 @@ class RiskSets:
         starts = np.arange(0, len(ends) + 1, 2)
         self._mixture = sparse.csr_array((shares, ends, starts), (len(tie), self.count))
         self._transposed = self._mixture.T
-        self.is_coarse = self.count > _EXACT_SEGMENTS
-        ends = _BLOCK_ENDS if self.is_coarse else np.arange(self.count)
-        self._blocks = np.searchsorted(ends, np.arange(self.count))  # of each segment
+        self.are_many = self.count > _EXACT_SEGMENTS
         self._tally = sparse.csc_array((0, 0))
 
     def draw_weights(self, weights: Floats) -> Floats:
@@ -65,7 +65,8 @@ class RiskSets:
 
         `held` are the rows' weights × risks, and `hazards` the draws' weights over `at_risk`.
         """
-        totals, curvatures = self._by_block(held, columns), hazards / at_risk
+        totals = self._by_block(np.arange(self.count), held, columns)
+        curvatures = hazards / at_risk
         # For a draw's sum m = (1 − k) a + k b, m² = (1 − k) a² + k b² − k (1 − k) (b − a)².
         overlaps = self.by_tie(curvatures * (self.kept * (1 - self.kept))[:, None]).T[self.tied]
         squares = _squares(totals.cumsum(axis=0), self._transposed @ curvatures)
@@ -78,12 +79,13 @@ class RiskSets:
 
         `expected` is `held` × the cumulative hazard. The first column is ones.
         """
-        block, count = self._blocks[self.events_in], self._blocks[-1] + 1
+        blocks = self._coarse_blocks
+        block, count = blocks[self.events_in], blocks[-1] + 1
         steps = np.array([sums_by(block, each, count) for each in hazards.T]).T[..., None]
         earlier = steps[::-1].cumsum(axis=0)[::-1] - steps
-        totals = self._by_block(held, columns)
+        totals = self._by_block(blocks, held, columns)
         # A block's draws meet its own rows for a part of its hazard, and later rows for all of it.
-        sums = self._by_block(expected, columns) - earlier * totals
+        sums = self._by_block(blocks, expected, columns) - earlier * totals
         sums += steps * (totals.cumsum(axis=0) - totals)
         return _squares(sums, (steps[..., 0] > 0) / np.maximum(sums[..., 0], _NO_EVENTS))
 
@@ -99,11 +101,15 @@ class RiskSets:
     def _by_segment(self, values: Floats) -> Floats:
         return np.array([sums_by(self.segments, row, self.count) for row in values])
 
-    def _by_block(self, weights: Floats, columns: Floats) -> Floats:
-        """(B, n) and (n, q) -> (blocks, B, q): the weighted columns' sums."""
-        (members, rows), count = weights.shape, self._blocks[-1] + 1
+    @cached_property
+    def _coarse_blocks(self) -> Ints:
+        return np.searchsorted(_BLOCK_ENDS, np.arange(self.count))
+
+    def _by_block(self, blocks: Ints, weights: Floats, columns: Floats) -> Floats:
+        """(B, n) and (n, q) -> (blocks, B, q): the weighted columns' sums, by segments' blocks."""
+        (members, rows), count = weights.shape, blocks[-1] + 1
         if self._tally.shape != (shape := (count * members, rows)):
-            places = (self._blocks[self.segments, None] * members + np.arange(members)).ravel()
+            places = (blocks[self.segments, None] * members + np.arange(members)).ravel()
             starts = np.arange(0, weights.size + 1, members)
             self._tally = sparse.csc_array((weights.ravel(), places, starts), shape)
         self._tally.data = weights.T.ravel()

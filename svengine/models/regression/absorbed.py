@@ -5,18 +5,32 @@ effects.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from svengine.arrays import Floats, Ints, crossed, is_constant_within, runs_of
+from svengine.arrays import (
+    TINY,
+    Floats,
+    Ints,
+    crossed,
+    is_constant_within,
+    mean_square,
+    runs_of,
+    sums_by,
+)
 from svengine.models.base import CellModel, Evaluation, Fit, Grouping, Model, OwnFits, Split
 from svengine.models.gram import GramCells, GramModel
 from svengine.models.regression.effects import Effects, demean
+from svengine.models.regression.least_squares import LeastSquares
 from svengine.models.regression.pairs import Pairs, has_few_pairs
 from svengine.models.table import Table
 
 _MOST_SUMS = 12_000_000  # held at once, about 100 MB
+_MOVING = 0.05  # the share of the term's variance that cells × levels must explain
+_MOST_DUMMIES = 100  # with more, a solve on them costs as much as one on the rows
+_ALIASED = 1e-10  # the variance of a mix of dummies that is only rounding error
 _BATCHED_ROWS = 10_000  # with more, one member at a time stays in the cache
 
 
@@ -85,11 +99,55 @@ class AbsorbedModel(Model):
 
     def approximate_cells(self, directions: Sequence[Grouping]) -> CellModel | None:
         paired = self._pairs and self._pairs.over_cells(directions)
-        return paired or self.frozen.over_cells(directions)
+        fixed = self.effects.codes[1:] if paired else self.effects.codes
+        if not any(self._would_move(levels, directions) for levels in fixed):
+            return paired or self.frozen.over_cells(directions)
+        if (single := self._with_dummies) is None:
+            return None
+        return single.over_cells(directions) or single.approximate_cells(directions)
+
+    def _would_move(self, levels: Ints, directions: Sequence[Grouping]) -> bool:
+        """Whether the term runs differently over these levels in different cells, beyond chance.
+
+        It does in cohorts that are first treated in different years. A shift then moves the years'
+        effects, so they cannot be held fixed.
+        """
+        scores, shares = self._term_scores, sums_by(levels, self.base) + TINY
+        size, chance = len(shares), scores @ scores
+        for cells in directions:
+            if (count := len(cells.shares)) * size <= len(levels):  # else the rows are too thin
+                sums = sums_by(cells.codes * np.intp(size) + levels, scores, count * size)
+                sums = sums.reshape(count, size)
+                explained = (sums**2 @ (1 / shares) - sums.sum(axis=1) ** 2) @ (1 / cells.shares)
+                if explained - (count - 1) * (size - 1) * chance > _MOVING:
+                    return True
+        return False
+
+    @cached_property
+    def _with_dummies(self) -> "AbsorbedModel | None":
+        """The same model with the smaller effects as columns, if they have few levels."""
+        (first, *others), rule = self.effects.codes, self.frozen.rule
+        count = sum(self.effects.sizes[1:])
+        if not 0 < count <= _MOST_DUMMIES or count * len(first) > 4 * _MOST_SUMS:
+            return None
+        assert isinstance(rule, LeastSquares)
+        dummies = np.vstack([np.eye(each.max() + 1).take(each, axis=1) for each in others])
+        demean(dummies, [first], self.base)
+        spreads, axes = np.linalg.eigh(Table(dummies, self.base).base_gram[0])
+        kept = spreads > _ALIASED
+        values = np.vstack([(axes[:, kept] / np.sqrt(spreads[kept])).T @ dummies, self.features])
+        rule = replace(rule, contrast=np.pad(rule.contrast, (kept.sum(), 0)))
+        return AbsorbedModel(GramModel(Table(values, self.base), rule), [first])
+
+    @cached_property
+    def _term_scores(self) -> Floats:
+        """Weight × the term, net of all else and with a variance of 1."""
+        net = self.frozen.rule(self.frozen.table.base_gram).left[0, 0] @ self.features
+        return self.base * net / np.sqrt(mean_square(self.base, net) + TINY)
 
     @cached_property
     def _pairs(self) -> Pairs | None:
-        """Of the effect with the most levels. Any others are held fixed."""
+        """Of the effect with the most levels."""
         levels = self.effects.codes[0]
         return Pairs(self.frozen, levels) if has_few_pairs(levels) else None
 

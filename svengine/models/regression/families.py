@@ -23,6 +23,7 @@ class Family:
     support: str
 
 
+@np.errstate(over="ignore")  # exp gives infinity, and the mean is rightly 0
 def _binomial(y: Floats, eta: Floats) -> tuple[Floats, Floats]:
     mean = np.negative(eta)
     np.exp(mean, out=mean)

@@ -22,6 +22,7 @@ from svengine.models.table import Table
 
 _FEW_CELLS = 100  # each cell's fit goes through all the nodes, which is quick only for so few
 _WELL_POSED = 1e-3  # a least eigenvalue of the Hessian that leaves single precision four digits
+_ROUNDING = 0.01  # the most that single precision may cost, in standard errors
 _PROPOSING = 1e-5  # the Newton decrement at which a fit on approximate nodes stops
 SEPARATED = 1e9  # times the variance: the likelihood is flat, so the estimate is infinite
 
@@ -53,7 +54,8 @@ class GlmModel(Model):
         if (near := self.near(codes, ratios)) is None:
             return super().evaluate_along(codes, ratios, state)
         start, refit = near.coefficients + (0.0 if state is None else state), None
-        if self.tolerance > REFITTED and np.linalg.eigvalsh(near.hessians).min() > _WELL_POSED:
+        rough = self.tolerance > REFITTED and self._is_noisy
+        if rough and np.linalg.eigvalsh(near.hessians).min() > _WELL_POSED:
             refit = Model.evaluate_along(self._single, codes, ratios, start)
         if refit is None or np.isnan(refit.estimate).any():
             refit = super().evaluate_along(codes, ratios, start)
@@ -61,8 +63,16 @@ class GlmModel(Model):
         return refit._replace(state=refit.state - near.coefficients)
 
     @cached_property
+    def _is_noisy(self) -> bool:
+        """Whether sampling error dwarfs the rounding of a predictor in single precision."""
+        offset = self.likelihood.offset
+        size = 1 + np.linalg.norm(self.start) + (0 if offset is None else np.abs(offset).max())
+        error = np.linalg.norm(self.base * self.residuals)
+        return bool(size * np.finfo(np.float32).eps < _ROUNDING * error)
+
+    @cached_property
     def _single(self) -> "GlmModel":
-        """For rough refits, whose own tolerance is far above the rounding of single precision."""
+        """In single precision, for rough refits."""
         model = copy(self)
         model.likelihood = self.likelihood.in_single_precision()
         return model

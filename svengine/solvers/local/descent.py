@@ -177,11 +177,13 @@ def _visit(
     landscape: Landscape, log_ratio: Floats, group: Ints, side: Floats, state: Floats
 ) -> tuple[_Batch, Floats]:
     """The members at these log ratios, and their weights. An empty `state` is none."""
-    weights = np.exp(log_ratio)
-    weights *= landscape.base_of(group)
+    weights, base = np.exp(log_ratio), landscape.base_of(group)
+    weights *= base
     total = weights.sum(axis=1, keepdims=True)
     weights *= 1 / total
     log_ratio -= np.log(total)
+    if len(landscape.base) > 1:  # a shorter group's padding would drift, and swamp its real cells
+        log_ratio *= base > 0
     estimate, influence, warm = landscape.evaluate(weights, group, state if state.size else None)
     np.add.at(landscape.refits, group, 1)
     scratch = weights * log_ratio

@@ -10,8 +10,10 @@ from scipy.special import expit
 import svengine as sv
 from benchmarks.optimum import real
 from svengine.data.directions import make_cells
+from svengine.models.regression.families import FAMILIES
 from svengine.problem import prepare
-from svengine.solvers.problem import CellShares
+from svengine.solvers.local.descent import ROUGH, descend
+from svengine.solvers.problem import CellShares, same_goal
 from tests.svengine.helpers import weighted_coefficient
 
 
@@ -72,6 +74,27 @@ def test_the_band_reaches_as_far_as_a_search_on_the_rows(estimand, monkeypatch):
         assert proposed.results[along].ci_high > exact.ci_high - 0.02
 
 
+@pytest.mark.parametrize(("units", "years"), [(500, 6), (30, 110), (120, 110)])
+def test_cohorts_of_a_staggered_treatment_move_the_years_effects(units, years):
+    """The smaller effect becomes columns or, if it has many levels, the search is on the rows."""
+    random, (unit, year) = np.random.default_rng(0), np.divmod(np.arange(units * years), years)
+    cohort = random.choice(np.linspace(1, years + 1, 6).astype(int), units)[unit]
+    df = pd.DataFrame({"unit": unit, "year": year, "cohort": cohort, "t": (year >= cohort) * 1})
+    df["y"] = df.t * (0.5 + (year - cohort) / years) + random.normal(size=len(df))
+    estimand = sv.OLS("y ~ t | unit + year")
+    cells = landscape(df, estimand, "cohort")
+    near, exact = (each.evaluate(*tilted(cells, 2.0)) for each in (cells.screen, cells))
+    assert near.estimate == approx(exact.estimate, abs=1e-5)
+
+
+def test_the_padding_of_a_direction_with_fewer_cells_stays_put():
+    problem = prepare(study(1_200), PANEL)
+    cells = CellShares(problem.model, [make_cells(problem.sample, each) for each in "kc"]).screen
+    start, goal = np.zeros((1, cells.base.shape[1])), same_goal(1, 1.0, None, 2.0)
+    (end,) = descend(cells, start, np.zeros(1, int), goal, ROUGH).log_ratio
+    assert end[:3].any() and not end[3:].any()
+
+
 def test_a_cox_flip_that_needs_the_other_coefficients_to_move():
     df = real("survival/flchain").query("futime > 0").dropna(subset="creatinine")
     df = df.assign(male=(df.sex == "M") * 1)[
@@ -89,9 +112,14 @@ def test_a_cox_flip_that_needs_the_other_coefficients_to_move():
     assert refit(result.weights) == approx(0, abs=1e-4)
 
 
-def test_cox_errors_do_not_depend_on_blocks_of_risk_sets(monkeypatch):
-    """Each level of k leaves its dummies aliased, which a block's mean has to keep so."""
-    df = study(4_000)
+@pytest.mark.parametrize("strength", [0, 30])
+def test_cox_errors_do_not_depend_on_blocks_of_risk_sets(strength, monkeypatch):
+    """Each level of k leaves its dummies aliased, which a block's mean has to keep so.
+
+    A strong predictor changes the risk sets' means too quickly for blocks.
+    """
+    df = study(3_000)
+    df["time"] *= np.exp(-strength * df.a)
     blocked = sv.s_value(df, COX, "k")
     monkeypatch.setattr("svengine.models.ranks.risk_sets._EXACT_SEGMENTS", np.inf)
     exact = sv.s_value(df, COX, "k")
@@ -111,3 +139,16 @@ def test_a_rough_refit_is_within_a_hundredth_of_an_error(along, spread):
         weights = pd.Series((each / cells.base[0])[cells.directions[0].codes] / len(df))
         expected = weighted_coefficient(df, LOGIT.formula, "t", weights, "binomial")
         assert estimate == approx(expected, abs=1e-3)
+
+
+def test_the_band_of_a_very_precise_glm_is_that_of_least_squares():
+    """With so little noise, a gamma model is least squares on the logarithm."""
+    df = study(1_200).eval("y = 3 + 0.3 * a + 1e-6 * y").eval("size = exp(y)")
+    gamma = sv.s_value(df, sv.GLM("size ~ t + a", "t", "gamma"), "a")
+    assert gamma.ci_high == approx(sv.s_value(df, sv.OLS("y ~ t + a", "t"), "a").ci_high, abs=0.01)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_predictor_far_below_zero_has_a_mean_of_zero_without_a_warning():
+    scores, curvatures = FAMILIES["binomial"].derivatives(np.ones(1), np.full(1, -1e3))
+    assert (scores[0], curvatures[0]) == (1, 0)
