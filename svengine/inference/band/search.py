@@ -180,8 +180,9 @@ def _improve(search: _Search, proposal: _Proposal) -> bool:
     for log_ratio in (proposal.log_ratio, (proposal.log_ratio + search.starts[0]) / 2):
         bound = _refit(search, log_ratio, kl)
         if search.target is not None and bound.height < search.target:
+            before = search.value
             _cross(search, log_ratio, bound=bound)
-            return True
+            return bool(search.value < before * (1 - _CLOSE / 10))
         if not reached and bound.height < anchor.height:
             search.move_to(bound, bound.height if search.target is None else np.inf)
             return True
@@ -208,8 +209,7 @@ def _cross(
     for _ in range(_MOST_REFITS):
         radius = np.sqrt(kl_divergence(bound.shares, search.base))
         gap = bound.height - search.target
-        if gap > 0 and not radius > inside * (1 + _CLOSE / 2) and np.isinf(outside):
-            break  # the ray has ended short of the target
+        stalled = gap > 0 and not radius > inside * (1 + _CLOSE / 2) and np.isinf(outside)
         inside, outside = (radius, outside) if gap > 0 else (inside, radius)
         step = gap * (radius - last_radius) / (last_gap - gap or np.nan)
         if multiplier > 0:  # the surrogate knows the slope better than a chord from the base does
@@ -217,6 +217,8 @@ def _cross(
         if abs(step) <= _CLOSE * radius and abs(gap) <= _AGREED * bound.margin:
             outside = min(radius + step, outside)
             break
+        if stalled and not 0 < step <= _CLOSE * radius:
+            break  # the ray has ended short of the target
         if outside - inside <= _CLOSE * inside:
             break
         last_radius, last_gap, radius = radius, gap, radius + step
