@@ -158,6 +158,10 @@ def _idle(
     exposure = units.total(
         model.base if fits.exposure is None else model.base * np.abs(fits.exposure)
     )
+    with np.errstate(all="ignore"):
+        residuals = scores / exposure
+    if np.fmin.reduce(residuals) > _FITTED_EXACTLY * np.fmax.reduce(residuals):
+        return np.empty(0, dtype=np.intp)
     total = sums_by(units.cell, exposure, count)
     residual = np.where(usable, sums_by(units.cell, scores, count) / (total + 1e-300), -1.0)
     idle = np.flatnonzero(scores <= (_FITTED_EXACTLY * residual).take(units.cell) * exposure)

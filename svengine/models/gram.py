@@ -78,8 +78,9 @@ class GramModel(Model):
             exposure[rows] = sides[0]
             sides[:pairs] *= sides[pairs:]
             influence[rows] = sum(sides[1:pairs], sides[0])
-        influence /= self.base
-        exposure /= np.sqrt(self.base)
+        per_root = 1 / self.table.roots()
+        exposure *= per_root
+        influence *= per_root**2
         aliased = ranks(self.table.base_gram) - ranks(grams)
         return OwnFits(solved.estimate, influence, aliased, exposure)
 

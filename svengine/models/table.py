@@ -71,6 +71,14 @@ class Table:
         self._cell_grams[id(codes)] = codes, grams
         return grams
 
+    def roots(self, rows: slice = slice(None)) -> Floats:
+        """Of these rows' base weights; just one if they are all alike."""
+        return np.sqrt(self.base[:1] if self._is_even else self.base[rows], dtype=self.values.dtype)
+
+    @cached_property
+    def _is_even(self) -> bool:
+        return bool((self.base == self.base[:1]).all())
+
     @cached_property
     def base_gram(self) -> Floats:
         return self.gram(self.base[None])
@@ -122,7 +130,7 @@ class ByCell:
         block = slice(start, start + self._step)
         rows, spans = sorted_by(self.codes[block], self.count)
         room = self._room[:, : len(rows)]
-        roots = np.sqrt(self.table.base[block], dtype=room.dtype)
+        roots = self.table.roots(block)
         values = gathered(self.table.values[:, block], rows, roots, room)
         return rows + start, values, spans
 

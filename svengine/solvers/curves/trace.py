@@ -104,7 +104,7 @@ def trace_cells(
     tracks = new_tracks()
     for knot in (-1, 1) if min(map(len, budgets)) >= KNOTS else (-1,):
         _find_branches(cells.screen, tracks, knot)
-    follow(_descent(cells.screen), tracks)
+    follow(_descent(cells.screen, CURVE if cells.screen is cells else ROUGH), tracks)
     if cells.screen is not cells:
         guides = [Guide(np.minimum(t.heights, t.origin), t.points, t.branches) for t in tracks]
         refine(_descent(cells.rough, KNOT), tracks := new_tracks(), guides)

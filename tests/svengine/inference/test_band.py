@@ -1,6 +1,8 @@
 """The confidence band, and the verdicts, intervals and tolerances that rest on it."""
 
 import itertools
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,9 @@ from scipy.special import expit
 
 import svengine as sv
 from benchmarks import boundary, hidden
+from svengine.inference.band.bound import Bound
+from svengine.inference.band.search import _cross, _Search
+from svengine.solvers.weights import kl_divergence
 from tests.svengine.helpers import simulated
 
 MEAN = sv.Mean("y")
@@ -162,3 +167,17 @@ def test_a_short_calibration_at_the_cut_off(design, monkeypatch):
 def test_a_hundred_rows_do_not_vouch_for_what_they_barely_sample(label):
     (design,) = (each for each in hidden.DESIGNS if each.label == label)
     assert hidden.share_stable(design, 100) <= 0.06
+
+
+def test_the_secant_finishes_beside_the_target():
+    """Its second point is just short of it, after a step too small to pass for progress."""
+    base = np.array([0.5, 0.5])
+
+    def at(shares, side):
+        radius = np.sqrt(kl_divergence(shares, base))
+        return Bound(shares, side, (1 - radius / 0.5) * (1 - 0.1 * radius), 1e-4, *np.zeros((3, 2)))
+
+    bounds = SimpleNamespace(cells=SimpleNamespace(shares=base), at=at, at_base=partial(at, base))
+    search = _Search(0, bounds, at(base, 1.0), [], target=0.0)
+    _cross(search, np.array([0.0, 1.0]), kl=0.498**2, multiplier=0.5)
+    assert search.value == approx(0.25, rel=1e-3)
