@@ -27,7 +27,7 @@ def all_pairs(data: Path, cache: Path | None) -> pd.DataFrame:
     for collection in read_collections(data):
         file = cache and cache / f"{collection.name}.pickle"
         found.append(pd.read_pickle(file) if file and file.exists() else pairs_of(collection))
-        if file:
+        if file and not file.exists():
             found[-1].to_pickle(file)
     return pd.concat(found, ignore_index=True)
 

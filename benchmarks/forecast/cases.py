@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
+from itertools import product
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -11,7 +13,6 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import svengine as sv
 from benchmarks.forecast.tables import Collection
-from svengine.data.directions import make_cells
 from svengine.forecast import Profile, forecast_from, profile_of
 from svengine.problem import Problem, prepare
 
@@ -50,6 +51,8 @@ def analyses(collection: Collection) -> Iterator[Analysis]:
         yield Analysis("least squares", term, sv.OLS(f"y ~ {right}", term), tables, names)
         yield Analysis("logistic", term, sv.GLM(f"high ~ {right}", term), tables, names)
         yield Analysis("correlation", term, sv.Correlation("y", term), tables, names)
+        yield Analysis("simple regression", term, sv.OLS(f"y ~ {term}"), tables, names)
+    yield Analysis("intercept", "", sv.OLS(f"y ~ {right}", "Intercept"), tables, names)
     yield Analysis("mean", "", sv.Mean("y"), tables, names)
     if not binary:
         yield Analysis("share", "", sv.Mean("high"), tables, names)
@@ -88,18 +91,12 @@ def pairs_of(collection: Collection) -> pd.DataFrame:
     for analysis in analyses(collection):
         problems = _problems(analysis)
         for source in filter(problems.__contains__, analysis.sources):
-            variants = {analysis.kind: collection.covariates}
-            if analysis.kind in ALSO_WITHOUT_DIRECTIONS:
-                variants[f"{analysis.kind}, no directions"] = []
-            for kind, directions in variants.items():
-                profile = _profile(problems[source], analysis, directions)
-                if kind not in by_kind:
-                    _check_against_audit(profile, analysis, source, directions)
-                for target in filter(source.__ne__, problems):
-                    rows.append(_pair(kind, analysis, source, problems, target, profile))
-                    by_kind.setdefault(kind, []).append(
-                        (rows[-1], analysis, problems[source], target)
-                    )
+            read = _profiles(problems[source], analysis, collection.covariates)
+            if analysis.kind not in by_kind:
+                _check_against_audit(read[analysis.kind], analysis, source, collection.covariates)
+            for (kind, profile), target in product(read.items(), filter(source.__ne__, problems)):
+                rows.append(_pair(kind, analysis, source, problems, target, profile))
+                by_kind.setdefault(kind, []).append((rows[-1], analysis, problems[source], target))
     random = np.random.default_rng(crc32(collection.name.encode()))
     for kind in filter(by_kind.__contains__, TRANSFERRED):
         for count, at in enumerate(random.permutation(len(by_kind[kind]))[:TRANSFERS]):
@@ -123,16 +120,25 @@ def _problems(analysis: Analysis) -> dict[str, Problem]:
     return problems
 
 
-def _profile(problem: Problem, analysis: Analysis, directions: list[str]) -> Profile:
-    """As an audit makes it, without solving for the s-values."""
-    cells = [make_cells(problem.sample, name) for name in directions]
-    return profile_of(problem, analysis.estimand, cells)
+def _profiles(problem: Problem, analysis: Analysis, covariates: list[str]) -> dict[str, Profile]:
+    """As an audit makes it, without solving for the s-values; and as it would with less to read."""
+    kind, estimand = analysis.kind, analysis.estimand
+    read = {kind: profile_of(problem, estimand, _directions(analysis, covariates))}
+    if kind in ALSO_WITHOUT_DIRECTIONS:
+        read[f"{kind}, no directions"] = profile_of(problem, estimand)
+    if kind == "least squares":  # which stands in for models that have no residuals
+        read[f"{kind}, no misfit"] = replace(read[kind], is_regression=False, misfit=0.0)
+    return read
+
+
+def _directions(analysis: Analysis, covariates: list[str]) -> list[str]:
+    return [analysis.name] if analysis.kind == "simple regression" else covariates
 
 
 def _check_against_audit(
-    profile: Profile, analysis: Analysis, source: str, directions: list[str]
+    profile: Profile, analysis: Analysis, source: str, covariates: list[str]
 ) -> None:
-    rows = analysis.populations[source]
+    rows, directions = analysis.populations[source], _directions(analysis, covariates)
     audit = sv.audit(rows, analysis.estimand, directions, curves=False, threshold=0.001)
     ours, its = forecast_from(profile, threshold=0.001), audit.forecast
     if not np.allclose([ours.low, ours.high], [its.low, its.high], 0, 1e-6 * (its.high - its.low)):

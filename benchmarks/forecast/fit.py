@@ -16,7 +16,8 @@ from svengine.forecast.result import RANGE_LEVEL
 
 # The kinds of analysis that each family learns from.
 KINDS = {
-    "coefficient": ("least squares", "logistic"),
+    "regression": ("least squares", "logistic"),
+    "coefficient": ("least squares", "simple regression"),
     "effect": ("effect",),
     "mean": ("mean", "share", "mean, no directions"),
     "loss": ("loss", "loss, no directions"),
@@ -26,14 +27,18 @@ KINDS = {
 KIND_WEIGHTS = {"logistic": 0.25}  # it mostly repeats least squares on the same rows
 # Where each search starts. Only the constants in FREE move. Experiments are too few to fit many,
 # so they start from the coefficients' result.
+_START = Constants(0, 1.6, 0.33, 0.01, subgroups=0.03, near=0.4, far=2, ridge=4, change=0.2)
+_SLOPE = _START._replace(tail=1.15, floor=0.0002, size=0.0048, two_groups=0.6)
 STARTS = {
-    "coefficient": Constants(0, 1.2, 0.33, 0.0005, 0.005, 0, 0.12, 0.7, 0.4, 4, 9, 0.2),
-    "mean": Constants(0, 1.6, 0.33, 0.02, 0, 0, 0.06, 1, 0.4, 2, 2, 0.2),
-    "loss": Constants(0, 1.6, 0.33, 0.015, 0, 0, 0.03, 1, 0.4, 2, 2, 0.2),
-    "auc": Constants(0, 1.5, 0.33, 0.005, 0, 0, 0.05, 1, 0.4, 2, 9, 0.2),
+    "regression": _SLOPE._replace(misfit=0.5, ridge=9),
+    "coefficient": _SLOPE._replace(subgroups=0.1),
+    "mean": _START._replace(pooled=0.33),  # its aim is higher, which fellow studies make needless
+    "loss": _START,
+    "auc": _START,
     "published": Constants(0, 2, 1),
 }
 FREE = {
+    "regression": ("misfit",),  # fitting more of them scored worse on the tables left out
     "coefficient": ("tail", "floor", "size", "subgroups", "two_groups"),
     "effect": ("floor", "square"),
     "mean": ("tail", "floor", "subgroups"),
@@ -41,36 +46,39 @@ FREE = {
     "auc": ("tail", "floor", "subgroups"),
     "published": ("tail", "site"),
 }
-FREE_WITH_TARGET = ("near", "far", "ridge", "change")
+# With a target's covariates all four are free, but for these families.
+FREE_WITH_TARGET = {"effect": ("far",), "regression": ("near", "far", "change")}
 # Like covariates are some sign of a like population, and no proof: they at most halve the range.
 # Unlike ones never narrow it. It has to reach the whole of the change that they predict, and its
 # centre has to follow an overwhelming one, of which the collections hold too few to learn from.
 BOUNDS = {"near": (0.25, 1.0), "far": (1.0, 10.0), "ridge": (1.0, 16.0), "change": (0.15, 10.0)}
+BOUNDS["tail"] = (0.5, 3.0)
 BOUNDS["floor"] = (1e-4, 1.0)  # no population here is large enough to show a smaller one
 PAIRS = 400  # drawn from each collection and kind
 # A family of levels misses in a few collections, and there nearly always. So the coverage that it
 # will have on new ones is less sure, and it aims a little higher.
-AIMS = {"mean": 0.965, "loss": 0.955}
+AIMS = {"regression": 0.937, "mean": 0.96, "loss": 0.955}
 COVERAGE_WEIGHT = 400.0  # on the squared gap from the aim, so that a point of it costs 4% of score
 MISS_COST = 2 / (1 - RANGE_LEVEL)
+_REACH = 3.0  # in logs, from the start; a first step any longer overflows
 SMOOTHING = 0.06  # of the edge of a range, in half-widths, so that the loss has a gradient
 
 
 def fit_constants(pairs: pd.DataFrame) -> dict[str, Constants]:
-    """Collections weigh equally. The results keep two significant digits."""
-    fitted = {}
+    """Collections weigh equally, and reserved ones not at all. Results keep two digits."""
+    fitted, pairs = {}, pairs[pairs["part"] != "reserved"]
     for family, kinds in KINDS.items():
         chosen = pairs[pairs["kind"].isin(kinds)]
         if family != "published":
-            chosen = chosen[[each.family == family for each in chosen["profile"]]]
+            chosen = chosen[[family in (p.family, p.calibration) for p in chosen["profile"]]]
         alone, targeted = chosen[chosen["given"] == "nothing"], chosen[chosen["given"] != "nothing"]
         start = STARTS.get(family) or fitted["coefficient"]._replace(
-            size=0, square=0.1, two_groups=1.0
+            size=0, square=0.1, two_groups=1.0, ridge=1.0
         )
         constants = start._replace(collections=alone["collection"].nunique())
         constants = _search(alone, family, constants, FREE[family])
         if family != "published":
-            free = ("far",) if family == "effect" else FREE_WITH_TARGET
+            free = FREE_WITH_TARGET.get(family, ("near", "far", "ridge", "change"))
             constants = _search(targeted, family, constants, free)
         fitted[family] = constants
     return fitted
@@ -94,6 +102,9 @@ def _search(
     rows, estimates = pairs["rows"].to_numpy(float)[:, None], pairs["estimate"].to_numpy()
     unlink = _unlinker([UNLIMITED if family == "published" else p.limits for p in pairs["profile"]])
 
+    aim = AIMS.get(family, RANGE_LEVEL)
+    aim = aim if shift is None else max(aim, RANGE_LEVEL)
+
     def loss(logs: np.ndarray) -> float:
         tried = constants._replace(**dict(zip(free, np.exp(logs), strict=True)))
         mixture = distribution(profile, tried, shift).observed_in(rows)
@@ -110,13 +121,16 @@ def _search(
         return float(
             np.average(np.log(np.bincount(groups, within * scores))[groups], weights=weights)
             + log_score  # the interval score alone would leave the chances unfitted
-            + COVERAGE_WEIGHT * (coverage - AIMS.get(family, RANGE_LEVEL)) ** 2
+            + COVERAGE_WEIGHT * (coverage - aim) ** 2
         )
 
     start = np.log([getattr(constants, name) for name in free])
-    bounds = np.log([BOUNDS.get(name, (1e-6, 100)) for name in free])
-    found = minimize(loss, start, bounds=bounds, options={"eps": 1e-5, "ftol": 1e-7}).x
-    rounded = [float(f"{value:.2g}") for value in np.exp(found)]
+    bounds = np.log([BOUNDS.get(name, (1e-6, 1e3)) for name in free])
+    bounds = bounds.clip(start[:, None] - _REACH, start[:, None] + _REACH)
+    found = minimize(loss, start, bounds=bounds, options={"eps": 1e-5, "ftol": 1e-7})
+    if not np.isfinite(found.fun) or not found.nit:
+        raise ArithmeticError(f"The search for {family}'s {free} failed: {found.message}")
+    rounded = [float(f"{value:.2g}") for value in np.exp(found.x)]
     return constants._replace(**dict(zip(free, rounded, strict=True)))
 
 
@@ -134,7 +148,7 @@ def _stacked(pairs: pd.DataFrame, family: str) -> tuple[Profile, Shift | None, n
         if pair.given != "nothing":
             shifts.append(pair.shift.scaled(limits.slope(profile.estimate)))
     shift = _columns(shifts) if shifts else None
-    return replace(_columns(profiles), family=family), shift, np.array(observed)
+    return replace(_columns(profiles), family=profiles[0].family), shift, np.array(observed)
 
 
 def _unlinker(limits: list[Limits]) -> Callable[[np.ndarray], np.ndarray]:

@@ -23,7 +23,11 @@ def table(title: str, heading: Iterable[str], rows: Iterable[Iterable[object]]) 
 
 def print_constants(fitted: Mapping[str, Constants]) -> None:
     rows = ([family, *(f"{value:g}" for value in each)] for family, each in fitted.items())
-    table("Constants, fitted on every collection", ["family", *Constants._fields], rows)
+    table(
+        "Constants, fitted on all but the reserved",
+        ["family", *Constants._fields],
+        rows,
+    )
 
 
 def print_evidence(pairs: pd.DataFrame, pools: pd.DataFrame) -> None:
@@ -56,7 +60,8 @@ def _print_signs(alone: pd.DataFrame) -> None:
     for name, chosen in _signed(alone).items():
         for part, each in zip(["all", *PARTS], _in_parts(chosen), strict=True):
             bands = scores.calibration(each, scores.CHANCE_EDGES).itertuples()
-            rows.append([name, part, *(f"{b.p:.1%}, {b.holds:.1%}" for b in bands)])
+            if not each.empty:
+                rows.append([name, part, *(f"{b.p:.1%}, {b.holds:.1%}" for b in bands)])
     table(
         "By the replication's p_holds: the mean forecast, and the share that holds",
         ["Findings", "Collections", "under 0.8", "to 0.9", "to 0.97", "above"],
@@ -109,7 +114,7 @@ def plot_calibration(pairs: pd.DataFrame, file: Path) -> None:
     axes = figure.subplots()
     axes.plot([0.5, 1], [0.5, 1], color="0.6", linewidth=1, label="perfect calibration")
     signed = _signed(pairs[pairs["given"] == "nothing"])
-    for (name, each), marker in zip(signed.items(), "osD", strict=True):
+    for (name, each), marker in zip(signed.items(), "os^D", strict=True):
         bands = scores.calibration(each, PLOT_EDGES).query("pairs >= 100")
         axes.plot(bands["p"], bands["holds"], marker=marker, markersize=5, label=name)
     axes.set(xlabel="Forecast chance that the sign holds", ylabel="Share that held")
@@ -121,11 +126,12 @@ def plot_calibration(pairs: pd.DataFrame, file: Path) -> None:
 
 
 def _signed(alone: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    coefficients = alone[alone["kind"].isin(["least squares", "logistic"])]
+    coefficients = alone[alone["kind"] == "least squares"]
     significant = coefficients["naive"].abs() > scores.Z * coefficients["naive_error"]
     return {
-        "coefficients": coefficients,
-        "significant coefficients": coefficients[significant],
+        "least-squares coefficients": coefficients,
+        "the significant ones": coefficients[significant],
+        "logistic coefficients": alone[alone["kind"] == "logistic"],
         "randomised effects": alone[alone["kind"] == "effect"],
     }
 
@@ -143,4 +149,4 @@ def _cell(pairs: pd.DataFrame, ours: tuple | None = None, theirs: tuple | None =
     if pairs.empty:
         return "–"
     ours, theirs = ours or (pairs["low"], pairs["high"]), theirs or scores.sampling_range(pairs)
-    return f"{scores.coverage(pairs, *ours):.1%}, {scores.score_ratio(pairs, ours, theirs):.2f}"
+    return f"{scores.coverage(pairs, *ours):.1%}, {scores.score_ratio(pairs, ours, theirs):.3f}"

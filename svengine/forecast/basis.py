@@ -12,7 +12,7 @@ _FAMILY_WORDS = {
     "published": "estimates of all kinds",
 }
 NOTHING = "The estimate has no usable standard error, so any value, on either side, could follow."
-_PLAIN_COMPARISON = "They stand in for any plain comparison of two groups, randomised or not."
+_PLAIN_COMPARISON = "They stand in for any coefficient or difference between two like groups."
 _SCOPE = "It describes populations that differ as regions, years and sites do, and can miss."
 
 

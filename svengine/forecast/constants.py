@@ -12,19 +12,22 @@ class Constants(NamedTuple):
     floor: float = 0.0  # unit²,
     size: float = 0.0  # unit × |estimate|,
     square: float = 0.0  # estimate²,
-    subgroups: float = 0.0  # and the variance between subgroups
-    two_groups: float = 1.0  # multiplies the last four for a comparison of two groups
+    subgroups: float = 0.0  # the variance between subgroups,
+    misfit: float = 0.0  # and unit² × a regression's misfit
+    two_groups: float = 1.0  # multiplies all but the first for a comparison of two groups
     near: float = 1.0  # multiplies them for a target with the source's covariates,
     far: float = 1.0  # and for one with utterly different ones
     ridge: float = 0.0  # the t² at which half of the change that covariates predict is followed
     change: float = 0.0  # the weight in v of the square of the rest
+    pooled: float = 0.5  # the prior for τ² takes this share, since two populations differ by 2τ²
 
 
 FITTED = {
-    "coefficient": Constants(44, 1.3, 0.33, 0.00048, 0.0058, 0, 0.14, 0.68, 0.25, 3.2, 16, 0.19),
-    "effect": Constants(17, 1.3, 0.33, 0.0001, 0, 0.08, 0.14, 1, 0.25, 1.2, 16, 0.19),
-    "mean": Constants(44, 1.7, 0.33, 0.04, 0, 0, 0.027, 1, 0.25, 2.1, 1, 0.18),
-    "loss": Constants(44, 2.3, 0.33, 0.016, 0, 0, 0.03, 1, 0.25, 2.5, 1, 0.3),
-    "auc": Constants(44, 1.6, 0.33, 0.0021, 0, 0, 0.023, 1, 0.25, 1, 16, 0.15),
-    "published": Constants(63, 2.6, 4.8),
+    "regression": Constants(60, 1.15, 0.33, 0.0002, 0.0048, 0, 0.03, 0.47, 0.6, 0.49, 5.1, 9, 0.15),
+    "coefficient": Constants(60, 1.4, 0.33, 0.00059, 0.0067, 0, 0.14, 0, 0.53, 0.25, 2.2, 16, 0.15),
+    "effect": Constants(17, 1.4, 0.33, 0.0001, 0, 0.067, 0.14, 0, 1, 0.25, 1, 1, 0.15),
+    "mean": Constants(60, 2, 0.33, 0.035, 0, 0, 0.014, 0, 1, 0.25, 2, 1, 0.2, 0.33),
+    "loss": Constants(60, 2.5, 0.33, 0.013, 0, 0, 0.03, 0, 1, 0.25, 1.4, 1, 0.15),
+    "auc": Constants(60, 1.8, 0.33, 0.0017, 0, 0, 0.029, 0, 1, 0.25, 1, 1, 0.15),
+    "published": Constants(79, 2.7, 4.6),
 }

@@ -3,7 +3,7 @@
 An estimate that varies between its own subgroups also varies between populations:
 
     value elsewhere ~ N(centre, se² + k·v),    log k ~ N(0, tail²)
-    v = site·se² + floor·unit² + size·unit·|θ| + square·θ² + subgroups·H
+    v = site·se² + floor·unit² + size·unit·|θ| + square·θ² + subgroups·H + misfit·unit²·M
 
 The functions also take profiles and shifts whose fields are arrays, which is how they are fitted.
 """
@@ -25,8 +25,8 @@ from svengine.problem import Problem
 
 CONTRASTS = ("coefficient", "effect")  # the families in which 0 means no effect
 # Estimates near their own noise are too large on average. A contrast loses up to this share,
-MOST_SHRINKAGE = 0.15
-SHRINKAGE_REACH = 3.0  # and half as much where θ² is this many times the forecast's variance.
+MOST_SHRINKAGE = 0.1
+SHRINKAGE_REACH = 5.0  # and half as much where θ² is this many times the forecast's variance.
 # A target's point forecast follows only this share of the change that its covariates predict. More
 # is better on average, but much worse than no change where something else offsets it.
 CAUTIOUS_SHARE = 0.1
@@ -41,7 +41,7 @@ _WEIGHTS /= _WEIGHTS.sum()
 def forecast_study(
     problem: Problem,
     estimand: Estimand,
-    directions: Iterable[Cells],
+    directions: Iterable[Cells | str],
     threshold: float,
     expect: str | None,
     shift: Shift | None = None,
@@ -63,7 +63,7 @@ def forecast_from(
     fitted: Mapping[str, Constants] = FITTED,
 ) -> Forecast:
     """The forecast for another population, or with `shift` for that target."""
-    constants, limits = fitted[profile.family], profile.limits
+    constants, limits = fitted[profile.calibration], profile.limits
     linked_shift = None if shift is None else shift.scaled(limits.slope(profile.estimate))
     mixture = distribution(profile.linked(), constants, linked_shift)
     centre = mixture.means.item()
@@ -123,6 +123,7 @@ def typical_variance(profile: Profile, constants: Constants) -> Floats:
         + constants.size * unit * size
         + constants.square * size**2
         + constants.subgroups * profile.subgroups
+        + constants.misfit * profile.misfit * unit**2
     )
     return np.asarray(terms * np.where(profile.two_groups, constants.two_groups, 1.0))
 

@@ -66,15 +66,15 @@ class _Pool:
     def __init__(self, profiles: Sequence[Profile], fitted: Mapping[str, Constants]) -> None:
         audited = [each for each in profiles if each.family != "published"]
         self.leader = (audited or profiles)[0]
-        self.constants, self.limits = fitted[self.leader.family], _shared_limits(profiles)
+        self.constants, self.limits = fitted[self.leader.calibration], _shared_limits(profiles)
         low, high = self.limits
         linked = [replace(each, low=low, high=high).linked() for each in profiles]
         self.estimates = np.array([each.estimate for each in linked])
         self.errors = np.array([each.error for each in linked])
         # Beside audited studies, a published one has no say in the prior, and no known rows.
-        own = {at: each for at, each in enumerate(linked) if each.family == self.leader.family}
+        own = {at: e for at, e in enumerate(linked) if e.family != "published" or not audited}
         self.row_variance = np.mean([each.row_variance for each in own.values()], keepdims=True)
-        self._log_priors = {at: math.log(self._expected(each)) for at, each in own.items()}
+        self._log_priors = {at: math.log(_expected(each, fitted)) for at, each in own.items()}
         self._log_total = sum(self._log_priors.values())
         reach = math.exp(_PRIOR_REACH * self.constants.tail)
         typical = self._prior(None)
@@ -97,17 +97,19 @@ class _Pool:
         variances = self.grid + 1 / precision
         return Mixture(weights / weights.sum(), self.origin + means, variances, self.row_variance)
 
-    def _expected(self, study: Profile) -> float:
-        """The τ² that one study alone suggests."""
-        between_two = float(typical_variance(study, self.constants))
-        return between_two / 2 + self.constants.site * study.error**2
-
     def _prior(self, without: int | None) -> float:
-        """The geometric mean of those."""
+        """The geometric mean of the τ² that each study alone suggests."""
         total, count = self._log_total, len(self._log_priors)
         if without in self._log_priors and count > 1:
             total, count = total - self._log_priors[without], count - 1
         return math.exp(total / count)
+
+
+def _expected(study: Profile, fitted: Mapping[str, Constants]) -> float:
+    """The τ² that one study alone suggests."""
+    constants = fitted[study.calibration]
+    between_two = float(typical_variance(study, constants))
+    return constants.pooled * between_two + constants.site * study.error**2
 
 
 def _shared_limits(profiles: Sequence[Profile]) -> Limits:

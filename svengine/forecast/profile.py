@@ -2,30 +2,26 @@
 
 import math
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from svengine.arrays import Floats, mean_square, sums_by
-from svengine.data.directions import Cells, make_cells
+from svengine.arrays import Floats, mean_square
+from svengine.data.directions import Cells
 from svengine.data.tables import as_numbers
-from svengine.errors import TooLargeError
 from svengine.estimands import Estimand
 from svengine.forecast.limits import UNLIMITED, Limits
+from svengine.forecast.subgroups import Subgroups
 from svengine.problem import Problem
 
-GROUPS = 5  # a variable's ordered cells merge into so many: finer ones add more noise than signal
 # A rare event or an uneven split inflates the influence's standard deviation, but not how far the
 # truth moves. Its mean size is immune, and ordinary data have under twice that as their deviation.
 MOST_DEVIATION = 2.0
-MOST_VARIABLES = 4  # their sum counts up to so many times the strongest, so copies do not pile up
+EXTRAPOLATED = 0.25  # a slope moves about this much for each unit that a mean does
 
 
 @dataclass(frozen=True)
 class Profile:
-    """One study's estimate and scales, all in the estimate's units or their square."""
+    """One study's estimate and scales, in the estimate's units or their square."""
 
     family: str
     estimate: float
@@ -41,6 +37,13 @@ class Profile:
     can_be_least: bool = False  # as a quantile of values that include 0 can
     variables: int = 0  # how many were looked along
     borrower: str = ""  # the estimand's noun, if the family is only its nearest one
+    is_regression: bool = False  # on several covariates, so that its misfit is known
+    misfit: float = 0.0  # how far its residuals still depend on them, as a share of their variance
+
+    @property
+    def calibration(self) -> str:
+        """The name of its constants."""
+        return "regression" if self.is_regression else self.family
 
     @property
     def limits(self) -> Limits:
@@ -79,78 +82,46 @@ class Shift:
         return replace(self, change=slope * self.change, change_error=slope * self.change_error)
 
 
-def profile_of(problem: Problem, estimand: Estimand, directions: Iterable[Cells] = ()) -> Profile:
-    """Look along `directions` and the estimand's covariates. The error has to be usable."""
+def profile_of(problem: Problem, estimand: Estimand, along: Iterable[Cells | str] = ()) -> Profile:
+    """Look `along` these directions and the estimand's covariates. The error has to be usable."""
     sample, quantity = problem.sample, problem.quantity
-    cells = _with_covariates(problem, estimand, directions)
     unit, error = _unit(problem), problem.safe_std_error
-    between = _between_cells(problem, cells)
-    subgroups = min(between.sum(), MOST_VARIABLES * between.max(initial=0.0), unit**2)
-    two_groups = problem.arms is not None
-    # Two groups compared with nothing held fixed are how an experiment is analysed.
-    bare = two_groups and quantity.family == "coefficient" and len(estimand.covariates) == 1
+    subgroups = Subgroups(problem, estimand, along)
+    family = quantity.family
+    if family == "coefficient" and subgroups.are_arms_alike():
+        family = "effect"
+    adjusted = family == "coefficient" and len(estimand.covariates) > 1
+    misfit = subgroups.misfit() if adjusted else None
     limits, cuts = _limits(problem, estimand), _cuts(problem, estimand)
     quantile = problem.model.order_statistic
     cuts = cuts if cuts.low <= problem.estimate <= cuts.high else UNLIMITED
     profile = Profile(
-        family="effect" if bare else quantity.family,
+        family=family,
         estimate=problem.estimate,
         error=error,
         row_variance=error**2 * sample.n,
         unit=unit,
-        subgroups=max(float(subgroups), 0.0),
-        two_groups=two_groups,
+        subgroups=min(subgroups.heterogeneity(), unit**2),
+        two_groups=problem.arms is not None,
         low=limits.low,
         high=limits.high,
         least=cuts.low,
         most=cuts.high,
         can_be_least=quantile is not None and bool(quantile.values.min() == cuts.low),
-        variables=len(cells),
+        variables=len(subgroups.variables),
         borrower=quantity.noun if quantity.borrows_family else "",
+        is_regression=misfit is not None,
+        misfit=misfit or 0.0,
     )
     return profile if limits.low < profile.estimate < limits.high else _off_limit(profile, problem)
-
-
-def _with_covariates(
-    problem: Problem, estimand: Estimand, directions: Iterable[Cells]
-) -> list[Cells]:
-    """So that naming few directions cannot narrow a forecast."""
-    cells = {each.name: each for each in directions}
-    for name in estimand.covariates:
-        if str(name) not in cells:
-            with suppress(TooLargeError):
-                cells[str(name)] = make_cells(problem.sample, name, None, estimand.categorical)
-    return [each for each in cells.values() if not each.untestable]
-
-
-def _between_cells(problem: Problem, directions: list[Cells]) -> np.ndarray:
-    """For each direction, Var(E[φ | cell]) less what sampling error alone would give."""
-    scores = problem.sample.base * problem.influence
-    noise, least = problem.sample.variance(problem.influence), (1e-9 * problem.model.scale) ** 2
-    found = []
-    for cells in directions:
-        groups = _merged(cells)
-        sums = sums_by(groups, sums_by(cells.codes, scores, len(groups)))
-        between = float(np.sum(sums**2 / sums_by(groups, cells.shares)))
-        if between > least:  # along a trial's arm the cells agree exactly, with no noise either
-            found.append(between - (len(sums) - 1) * noise)
-    return np.array(found)
-
-
-def _merged(cells: Cells) -> np.ndarray:
-    """The group of each cell. Only cells that run in order merge."""
-    groups = np.arange(len(cells.shares))
-    if cells.ordered <= GROUPS:
-        return groups
-    shares = cells.shares[: cells.ordered]
-    middles = (np.cumsum(shares) - shares / 2) / shares.sum()
-    groups[: cells.ordered] = GROUPS * middles + 1e-9
-    return np.unique(groups, return_inverse=True)[1]
 
 
 def _unit(problem: Problem) -> float:
     model, base = problem.model, problem.sample.base
     unit = min(math.sqrt(mean_square(base, problem.influence)), MOST_DEVIATION * model.scale)
+    if not problem.quantity.is_contrast and (residuals := model.residuals) is not None:
+        # An intercept is a mean, carried by the slopes to where the covariates are 0.
+        return min(unit, math.hypot(math.sqrt(mean_square(base, residuals)), EXTRAPOLATED * unit))
     if model.order_statistic is None:
         return unit
     # A quantile's influence is steep in a thin tail, and erratic amid ties. Real shifts move it as

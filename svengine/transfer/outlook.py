@@ -1,13 +1,9 @@
 """The forecast for one target, from how far its covariates lie from the source's."""
 
-from contextlib import suppress
-
 import numpy as np
 from scipy.special import chdtrc
 
-from svengine.data.directions import make_cells
 from svengine.data.sample import Sample
-from svengine.errors import TooLargeError
 from svengine.estimands import Estimand
 from svengine.forecast import Forecast, Shift, forecast_study
 from svengine.problem import Problem
@@ -27,15 +23,12 @@ def forecast_target(
     expect: str | None,
 ) -> Forecast:
     """`target` is its rows, or the size of the sample behind its figures. No outcome is read."""
-    cells = []
-    for variable in moved.features.variables:
-        with suppress(TooLargeError):
-            cells.append(make_cells(problem.sample, variable.name, None, estimand.categorical))
+    names = [variable.name for variable in moved.features.variables]
     rows = effective_size(target.base, target.counts) if isinstance(target, Sample) else target
     shift = _shift(problem, estimand, moved, rows)
     # An estimand's own side presumes a threshold, and a transfer needs none.
     expect = expect or (estimand.expect if threshold else None)
-    return forecast_study(problem, estimand, cells, threshold, expect, shift)
+    return forecast_study(problem, estimand, names, threshold, expect, shift)
 
 
 def _shift(

@@ -33,16 +33,18 @@ def width(each):
 
 
 SLOPE = sv.OLS("y ~ x + z", "x")
+FAMILIES = sorted({*FITTED} - {"regression"})
 
 
 def test_the_figures_are_those_of_the_documented_model():
     """Drawn at random from the equations of docs/forecast.md."""
-    c, random = FITTED["coefficient"], np.random.default_rng(0)
-    estimate, error, unit, subgroups, rows = 0.2, 0.05, 1.5, 0.03, 900
+    c, random = FITTED["regression"], np.random.default_rng(0)
+    estimate, error, unit, subgroups, misfit, rows = 0.2, 0.05, 1.5, 0.03, 0.004, 900
     profile = Profile("coefficient", estimate, error, error**2 * rows, unit, subgroups)
+    profile = replace(profile, is_regression=True, misfit=misfit)
     v = c.floor * unit**2 + c.size * unit * estimate + c.square * estimate**2
-    v += c.subgroups * subgroups
-    centre = estimate * (1 - 0.15 / (1 + estimate**2 / (3 * (error**2 + v))))
+    v += c.subgroups * subgroups + c.misfit * misfit * unit**2
+    centre = estimate * (1 - 0.1 / (1 + estimate**2 / (5 * (error**2 + v))))
     k = np.exp(c.tail * random.normal(size=1_000_000))
     for n in (np.inf, 300):
         sampling = error**2 * (1 + rows / n)
@@ -58,6 +60,41 @@ def test_the_variance_between_subgroups_is_that_of_the_population():
     made = forecast(table(40_000, modifier=0.5), SLOPE)
     assert made.profile.subgroups == pytest.approx(0.9 * 0.5**2, rel=0.1)
     assert width(made) > 2 * width(forecast(table(40_000), SLOPE))
+
+
+def test_the_misfit_is_that_of_the_population():
+    frame = table(40_000)
+    assert forecast(frame, SLOPE).profile.misfit < 1e-4
+    # A product of normal variables has a correlation of 3/π with that of their ranks.
+    product = forecast(frame.eval("y = y + 0.06 * x * z"), SLOPE).profile.misfit
+    assert product == pytest.approx((0.06 * 3 / np.pi) ** 2, rel=0.3)
+    # Twenty bins keep 89% of a square's variance. A slope's information is the square itself.
+    bent = frame.assign(y=frame.y + 0.1 * (frame.x**2 + frame.z**2))
+    share = 0.89 * 0.02 / 1.04
+    expected = 100 * share**2 + 0.1 * share * 0.89
+    assert forecast(bent, SLOPE).profile.misfit == pytest.approx(expected, rel=0.3)
+    assert width(forecast(bent, SLOPE)) > 2 * width(forecast(frame, SLOPE))
+
+
+def test_an_adjusted_comparison_is_an_effect_only_if_its_arms_are_alike():
+    frame, adjusted = table(500), sv.OLS("y ~ t + x + z", "t")
+    assert forecast(frame, adjusted).family == "effect"
+    assert forecast(frame.assign(z=frame.z + frame.t), adjusted).family == "coefficient"
+
+
+def test_the_rows_drawn_from_a_large_study_keep_its_rare_events(monkeypatch):
+    frame = table(60_000).eval("y = unrelated + 0.5 * z > 3.4")
+    drawn = forecast(frame, sv.Mean("y"), ["z"], threshold=0.01).profile
+    monkeypatch.setattr("svengine.forecast.subgroups.MOST_ROWS", np.inf)
+    whole = forecast(frame, sv.Mean("y"), ["z"], threshold=0.01).profile
+    assert drawn != whole and drawn.subgroups == pytest.approx(whole.subgroups, rel=0.05)
+
+
+def test_an_intercept_far_from_the_rows_moves_less_than_its_influence():
+    frame, intercept = table(20_000), sv.OLS("y ~ x", "Intercept")
+    near, far = (forecast(frame.assign(x=frame.x + at), intercept) for at in (0, 20))
+    assert near.profile.unit == pytest.approx(1, rel=0.05)
+    assert 2 * width(near) < width(far) < 7 * width(near)
 
 
 @pytest.mark.parametrize(
@@ -129,7 +166,7 @@ def test_a_median_amid_ties_can_still_move():
     assert made.low < 2.5 and 0.5 < made.p_holds < 0.95
 
 
-@given(st.floats(-3, 3), st.floats(0.01, 2), st.floats(0, 1), st.sampled_from(sorted(FITTED)))
+@given(st.floats(-3, 3), st.floats(0.01, 2), st.floats(0, 1), st.sampled_from(FAMILIES))
 def test_a_replication_widens_as_it_shrinks(estimate, error, subgroups, family):
     made = forecast_from(Profile(family, estimate, error, 100 * error**2, 1.0, subgroups))
     small, middling, large = (made.replication(n) for n in (30, 3_000, 1e12))
@@ -154,7 +191,7 @@ def test_the_chance_agrees_with_the_range_and_follows_expect():
 
 
 def test_ten_million_rows_leave_the_uncertainty_about_other_populations():
-    frame = table().assign(many=5_000)
+    frame = table(20_000).assign(many=500)
     huge = forecast(frame, SLOPE, weights="many", weight_kind="frequency")
     assert 0.4 < width(huge) / width(forecast(frame, SLOPE)) < 1.2
 
@@ -183,7 +220,7 @@ def test_noise_few_directions_and_copies_leave_it_much_the_same():
 
 
 def test_weights_and_clusters_count_as_the_rows_they_stand_for():
-    frame = table(600, modifier=0.4).round(0)
+    frame = table(600, modifier=0.4).round(0).clip(-2, 2)
     frame = frame.assign(times=np.arange(600) % 3 + 1, person=np.arange(600))
     repeated = frame.loc[frame.index.repeat(frame.times)]
     counted = forecast(frame, SLOPE, weights="times", weight_kind="frequency")

@@ -55,6 +55,16 @@ def test_an_overwhelming_modifier_takes_the_forecast_with_it():
         assert young.low < 1.5 < young.high and old.low < -0.5 < old.estimate < 0.1
 
 
+def test_a_small_trial_does_not_vouch_for_an_effect_that_its_modifier_reverses():
+    random, chances = np.random.default_rng(0), []
+    for age, noise in random.normal(size=(10, 2, 500)):
+        t = np.arange(500) % 2
+        trial = pd.DataFrame({"age": age, "t": t, "y": t * (0.5 - 0.7 * age) + noise})
+        for effect in (sv.OLS("y ~ t"), sv.OLS("y ~ t + age", "t")):
+            chances.append(sv.transfer(trial, {"age": 1}, effect).forecast.p_holds)
+    assert np.mean(chances) < 0.55  # the effect there is −0.2
+
+
 def test_the_forecast_ignores_the_targets_outcomes_and_the_way_of_matching():
     random = np.random.default_rng(1)
     source, target = people(random), people(random, older=0.4, lift=1)

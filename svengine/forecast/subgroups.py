@@ -1,0 +1,161 @@
+"""How an estimate, and a regression's residuals, vary between the subgroups of one study."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc
+
+from svengine.arrays import TINY, Floats, Ints, mean_square, sums_by
+from svengine.data.directions import Cells, make_cells
+from svengine.data.sample import Sample
+from svengine.errors import TooLargeError
+from svengine.estimands import Estimand
+from svengine.problem import Problem
+
+# A variable's ordered cells merge into so many, for H and for a curve. Finer ones add more noise.
+GROUPS, CURVE_GROUPS = 5, 20
+HALF_TRUSTED_ROWS = 100  # curvature counts half at so many, since a small study's is mostly luck
+MOST_VARIABLES = 4  # their sum counts up to so many times the strongest, so copies do not pile up
+MOST_ROWS, DRAWN_ROWS = 50_000, 20_000  # of a larger study, so many tell the forecast as much
+_SEED = 874_120_563  # not one that users choose, or the draw would follow a simulated column
+_ROUNDING = 1e-18  # of a variance; along a trial's arm the cells agree exactly, with no noise
+_BALANCE_LEVEL = 0.01  # of the test that two arms differ in their covariates
+# The weight of each part of a misfit, and the most that counts: few regressions showed more.
+_MISFIT_WEIGHTS = np.array([100, 0.1, 1])
+_MOST_MISFIT = np.array([0.02**2, 0.2, 0.005])
+
+
+class Variable(NamedTuple):
+    """A direction's cells, on the rows that are looked at."""
+
+    codes: Ints
+    shares: Floats
+    ordered: int  # how many of the first cells run in order
+
+    def merged(self, most: int) -> Ints:
+        """The group of each cell. Only cells that run in order merge."""
+        groups = np.arange(len(self.shares))
+        if self.ordered > most:
+            groups[: self.ordered] = most * _ranks(self.shares[: self.ordered]) + 1e-9
+        return groups
+
+    def as_number(self) -> Floats:
+        """Each row's standardised rank or, among unordered levels, whether it has the commonest."""
+        shares = self.shares
+        scores = _ranks(shares) if self.ordered else 1.0 * (shares == shares.max())
+        scores -= shares @ scores
+        return (scores / (np.sqrt(shares @ scores**2) or 1.0)).take(self.codes)
+
+
+class Subgroups:
+    """A study's rows, grouped by each direction and by each of the estimand's covariates.
+
+    The covariates always count, so that naming few directions cannot narrow a forecast.
+    """
+
+    def __init__(self, problem: Problem, estimand: Estimand, along: Iterable[Cells | str]) -> None:
+        self.problem, sample = problem, problem.sample
+        self.rows, self.chances = _draw_rows(problem)
+        self.weights = sample.base[self.rows] / self.chances
+        self.weights /= self.weights.sum()
+        if sample.size > MOST_ROWS:
+            counts = None if sample.counts is None else sample.counts[self.rows]
+            frame = sample.frame.take(sample.positions[self.rows])
+            sample = Sample(frame, None, self.weights, counts)
+        wanted: dict[str, Cells | str] = {str(name): name for name in estimand.covariates}
+        wanted |= {each.name if isinstance(each, Cells) else str(each): each for each in along}
+        self.variables: dict[str, Variable] = {}
+        for name, each in wanted.items():
+            if isinstance(each, Cells):
+                self._add(name, each, each.codes[self.rows])
+                continue
+            with suppress(TooLargeError):
+                cells = make_cells(sample, each, None, estimand.categorical)
+                self._add(name, cells, cells.codes)
+        named = map(str, estimand.covariates)
+        self.covariates = {name: self.variables[name] for name in named if name in self.variables}
+        self.variance = mean_square(problem.sample.base, problem.influence)
+        # The sampling variance of a standardised mean, which honours weights and clusters.
+        self.noise = problem.sample.variance(problem.influence) / (self.variance or 1.0)
+
+    def heterogeneity(self) -> float:
+        """The variance of the influence's mean between groups, summed over the variables."""
+        shares = self._explained(self.problem.influence, self.variables.values(), GROUPS)
+        total = min(shares.sum(), MOST_VARIABLES * shares.max(initial=0.0))
+        return max(float(total), 0.0) * self.variance
+
+    def misfit(self) -> float | None:
+        """How far the residuals still depend on the covariates. None but for a regression.
+
+        A regression that misses much is an average over its covariates, and moves with their mix.
+        """
+        model, covariates = self.problem.model, list(self.covariates.values())
+        if not covariates or (residuals := model.residuals) is None:
+            return None
+        curves = np.maximum(self._explained(residuals, covariates, CURVE_GROUPS), 0.0)
+        typical = np.sqrt(curves).mean() ** 2 / (1 + HALF_TRUSTED_ROWS * self.noise)
+        # A row's information about a slope is set by the term's own variable, so picks that out.
+        information = model.information
+        assert information is not None
+        own = curves @ np.maximum(self._explained(information, covariates, CURVE_GROUPS), 0.0)
+        scores, noise = self._scores(residuals)
+        numbers = np.array([each.as_number() for each in covariates])
+        products = ((numbers * scores) @ numbers.T)[np.triu_indices(len(numbers), 1)]
+        pair = np.median(products**2) - noise if products.size else 0.0
+        parts = np.array([typical**2, own, pair])
+        return float(_MISFIT_WEIGHTS @ np.clip(parts, 0.0, _MOST_MISFIT))
+
+    def are_arms_alike(self) -> bool:
+        """Whether two groups are compared that agree in any covariates, as randomised arms do."""
+        if (arms := self.problem.arms) is None:
+            return False
+        others = [each for name, each in self.covariates.items() if name != str(arms.column)]
+        if not others:
+            return True
+        treated = 1.0 * (arms.codes == 1)
+        df = sum(len(np.unique(each.merged(GROUPS))) - 1 for each in others)
+        excess = self._explained(treated, others, GROUPS).sum() / self._scores(treated)[1]
+        return bool(chdtrc(df, max(excess + df, 0.0)) > _BALANCE_LEVEL)
+
+    def _add(self, name: str, cells: Cells, codes: Ints) -> None:
+        if not cells.untestable:
+            codes = codes.astype(np.intp)
+            shares = sums_by(codes, self.weights, len(cells.shares))
+            self.variables[name] = Variable(codes, shares, cells.ordered)
+
+    def _scores(self, values: Floats) -> tuple[Floats, float]:
+        """The standardised values times the weights, and the sampling variance of their sum."""
+        values = values[self.rows] - self.weights @ values[self.rows]
+        scores = self.weights * values / (np.sqrt(self.weights @ values**2) or 1.0)
+        return scores, self.noise + float(scores @ (scores * (1 - self.chances)))
+
+    def _explained(self, values: Floats, variables: Iterable[Variable], most: int) -> Floats:
+        """For each variable, its groups' share of the values' variance, less that of noise."""
+        scores, noise = self._scores(values)
+        found = []
+        for variable in variables:
+            groups = variable.merged(most)
+            sums = sums_by(groups, sums_by(variable.codes, scores, len(groups)))
+            shares = sums_by(groups, variable.shares)
+            between = np.sum(sums**2 / (shares + TINY))
+            by_chance = (np.count_nonzero(shares) - 1) * noise
+            found.append(between - by_chance if between > _ROUNDING else 0.0)
+        return np.array(found)
+
+
+def _draw_rows(problem: Problem) -> tuple[Ints | slice, Floats | float]:
+    """Rows, and each one's chance of being drawn. Influential ones, as of rare events, are kept."""
+    sample = problem.sample
+    if sample.size <= MOST_ROWS:
+        return slice(None), 1.0
+    sizes = 1 + np.abs(problem.influence) / (problem.model.scale or 1.0)
+    chances = sample.base * sizes * (DRAWN_ROWS / 2)
+    rows = np.flatnonzero(np.random.default_rng(_SEED).random(sample.size) < chances)
+    return rows, np.minimum(chances[rows], 1.0)
+
+
+def _ranks(shares: Floats) -> Floats:
+    """The share of the weight below the middle of each cell."""
+    return np.asarray((shares.cumsum() - shares / 2) / shares.sum())
