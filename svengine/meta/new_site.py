@@ -11,9 +11,8 @@ from svengine.errors import ArgumentError, DataError
 from svengine.meta.pooling.between import t_margin
 from svengine.meta.predictor import Collection, Moment, Predictor
 from svengine.meta.summary import read_covariate
-from svengine.transfer.targets.candidates import read_target
-from svengine.transfer.targets.published import place_shares, read_figures
-from svengine.transfer.targets.variables import unseen_levels
+from svengine.transfer.targets.candidates import read_figures, read_target
+from svengine.transfer.targets.levels import place_shares, unseen_levels
 
 _FAR_OUTSIDE = 3  # standard deviations past the most extreme study's mean
 

@@ -25,7 +25,9 @@ from svengine.problem import Problem
 from svengine.results import Audit
 from svengine.solvers.weights import effective_size
 from svengine.transfer.guide import measure_dependence
-from svengine.transfer.targets.variables import fences, levels_of, observed_mean, recode
+from svengine.transfer.targets.levels import levels_of, recode
+from svengine.transfer.targets.numbers import fences
+from svengine.transfer.targets.variables import observed_mean
 
 Summary = dict[str, Any]
 RARE = "(rare levels)"

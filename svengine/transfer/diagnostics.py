@@ -14,7 +14,7 @@ from svengine.arrays import Bools, Floats, sums_by
 from svengine.data.binning import bin_codes
 from svengine.errors import SolverError
 from svengine.solvers.tilt import covariance, inverse_root
-from svengine.transfer.targets.variables import quantile_cells
+from svengine.transfer.targets.numbers import quantile_cells
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from svengine.data.sample import Sample, Sampling, draw_sample
-from svengine.data.tables import as_frame, is_table
+from svengine.data.tables import as_frame, is_quantity, is_table
 from svengine.errors import ArgumentError, ColumnError, DataError, did_you_mean
 from svengine.estimands import Estimand
-from svengine.transfer.targets.published import from_figures
-from svengine.transfer.targets.tables import from_table
+from svengine.transfer.targets.levels import ROUNDED, levels_in_rows, levels_of, published_shares
+from svengine.transfer.targets.numbers import number_in_rows, published_mean
 from svengine.transfer.targets.variables import Options, Variable
 
 Target = Sample | Mapping[str, Any]
+_MOST_CODES = 20  # distinct numbers that can pass for the codes of levels
 
 
 def sampling_in(target: pd.DataFrame, source: Sampling, own_weights: str | None) -> Sampling:
@@ -101,13 +104,51 @@ def read_variables(
             absent[name] = f"{name!r} has no values in the {' or the '.join(lacking)}."
             if name not in known and name not in source.frame.columns:
                 raise ColumnError(f"There is no column {name!r}. {did_you_mean(name, known)}")
-        elif isinstance(target, Sample):
-            variables.append(
-                from_table(name, source, target, options, name in estimand.categorical)
-            )
         else:
-            variables.append(from_figures(name, source, target[name], options.guided))
+            variables.append(_variable(name, source, target, options, name in estimand.categorical))
     return variables, absent
+
+
+def read_figures(name: str, figures: Any) -> dict[Any, float]:
+    """A mean, {"mean": ..., "sd": ...} or {level: share}, checked and as a dictionary."""
+    given = dict(figures.items()) if hasattr(figures, "items") else {"mean": figures}
+    for key, value in given.items():
+        if not (isinstance(value, Real) and np.isfinite(float(value))):
+            raise ArgumentError(f"The target's {key} of {name!r} must be a number, not {value!r}.")
+        if key != "mean" and value < 0:
+            raise ArgumentError(f"The target's {key} of {name!r} is negative.")
+    if "mean" in given and (extra := set(given) - {"mean", "sd"}):
+        raise ArgumentError(f"Beside the mean of {name!r} only 'sd' can be given, not {extra}.")
+    if "mean" not in given and not 0 < sum(given.values()) <= 1 + ROUNDED:
+        raise ArgumentError(
+            f"The target's shares of {name!r} must be fractions that sum to at most 1, "
+            f"but they sum to {sum(given.values()):g}."
+        )
+    return given
+
+
+def _variable(
+    name: str, source: Sample, target: Target, options: Options, categorical: bool
+) -> Variable:
+    ours = source.column(name)
+    if isinstance(target, Sample):
+        if categorical or not _is_number(ours, target.column(name)):
+            return levels_in_rows(name, source, target, options.guided)
+        return number_in_rows(name, source, target, options)
+    given = read_figures(name, target[name])
+    if "mean" not in given:
+        return published_shares(name, source, given, options.guided)
+    if not is_quantity(ours):
+        first = levels_of(ours)[1][0]
+        raise ArgumentError(f"{name!r} is categorical, so give shares, as in {{{first!r}: 0.4}}.")
+    return published_mean(name, source, given)
+
+
+def _is_number(ours: pd.Series, theirs: pd.Series) -> bool:
+    """Text facing many numbers is a number spoilt by an entry like "n/a", and is refused as one."""
+    if is_quantity(ours) or isinstance(ours.dtype, pd.CategoricalDtype):
+        return is_quantity(ours)
+    return is_quantity(theirs) and theirs.nunique() > _MOST_CODES
 
 
 def _has_values(data: Target, name: str) -> bool:

@@ -189,7 +189,7 @@ def test_frequency_weights_equal_repeated_rows(match):
         (target(), ["X"], "Did you mean 'x'"),
         (target().add_prefix("new_"), "guided", "no covariate in common"),
         (target().head(0), "guided", "In the target: Too few rows"),
-        ({"z": 0.1, "x": 1, "twice": -1}, "all", r"moments of '(x|twice)', '(x|twice)':"),
+        ({"z": 0.1, "x": 1, "twice": -1}, "all", r"moments of '(x|twice)' and '(x|twice)':"),
         ({"x": {"mean": 0, "sd": 9}}, "all", "moments of 'x'"),
         ({"gg": {"a": 1}}, "guided", "Did you mean 'g'"),
         ({"g": {"a": 40, "b": 60}}, "guided", "shares of 'g' must be fractions"),
