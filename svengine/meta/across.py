@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from svengine.api import audit
@@ -14,37 +13,28 @@ from svengine.display import Displayed
 from svengine.errors import ArgumentError, NotEstimableError, SvengineError, did_you_mean
 from svengine.estimands import Estimand
 from svengine.forecast import Forecast, Profile
-from svengine.meta import backtest
 from svengine.meta.alignment import aligned
+from svengine.meta.backtest import MIN_STUDIES, Backtest
 from svengine.meta.directions import combine_directions
 from svengine.meta.frames import direction_lists, same_coding
 from svengine.meta.new_site import Prediction, predict_site
 from svengine.meta.pooling.analysis import MetaAnalysis, pool_studies
 from svengine.meta.pooling.between import site_interval
 from svengine.meta.pooling.studies import Moderators, read_studies
-from svengine.meta.predictor import METHODS, Collection, Predictor, fit_predictors
+from svengine.meta.predictor import METHODS
 from svengine.meta.summary import MAX_SUMMARY_MOMENTS, Summary, summarise_study
+from svengine.quantity import Named, Quantity
 from svengine.results import Columns
 from svengine.transfer.results import Transfer
 
 
-@dataclass(frozen=True)
-class Backtest:
-    """How each way of transferring did on held-out studies, and the one to trust."""
-
-    trusted_method: str
-    scores: Columns
-    predictions: Columns
-    collection: Collection
-    predictors: Mapping[str, Predictor]  # fitted on every study
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class AcrossStudies(Displayed):
+class AcrossStudies(Named, Displayed):
     """One estimand term over several studies."""
 
     pooled: MetaAnalysis
     notes: tuple[str, ...]
+    quantity: Quantity = field(repr=False)
     direction_columns: Columns = field(repr=False)
     shift_columns: Columns = field(repr=False)
     range_columns: Columns = field(repr=False)
@@ -63,14 +53,6 @@ class AcrossStudies(Displayed):
     @property
     def forecast_tested(self) -> int:
         return self.pooled.forecast_tested
-
-    @property
-    def contrast(self) -> str:
-        return self.pooled.contrast
-
-    @property
-    def scale(self) -> str:
-        return self.pooled.scale
 
     @property
     def trusted_method(self) -> str | None:
@@ -100,7 +82,7 @@ class AcrossStudies(Displayed):
     def predict(self, target: Any, method: str | None = None) -> Prediction:
         """The effect in a new site, from all studies and the site's table or published figures."""
         if self.tested is None:
-            raise NotEstimableError(f"A prediction needs {backtest.MIN_STUDIES} audited studies.")
+            raise NotEstimableError(f"A prediction needs {MIN_STUDIES} audited studies.")
         method = method or self.tested.trusted_method
         if method not in METHODS:
             raise ArgumentError(f"Unknown method {method!r}. {did_you_mean(method, METHODS)}")
@@ -180,7 +162,7 @@ def combine_studies(
     }
     tables = combine_directions(audited if len(audited) > 1 else {}, pooled.estimate - threshold)
     tested, notes = _run_backtest(audited)
-    return AcrossStudies(pooled, (*pooled.notes, *notes), *tables, tested)
+    return AcrossStudies(pooled, (*pooled.notes, *notes), quantity, *tables, tested)
 
 
 def across_studies(
@@ -208,7 +190,7 @@ def across_studies(
         moderators, threshold, expect: As in `meta_analysis`, which has the model and its source.
 
     >>> import svengine as sv
-    >>> sites = {at: pd.DataFrame({"y": np.arange(21) + at}) for at in range(3)}
+    >>> sites = {at: pd.DataFrame({"y": range(at, at + 21)}) for at in range(3)}
     >>> round(sv.across_studies(sites, sv.Mean("y"), threshold=5).pooled.estimate, 6)
     11.0
     """
@@ -240,24 +222,13 @@ def across_studies(
 
 
 def _run_backtest(audited: Mapping[Any, Summary]) -> tuple[Backtest | None, list[str]]:
-    if len(audited) < backtest.MIN_STUDIES:
-        why = f"No backtest of transfer: it needs the rows of {backtest.MIN_STUDIES} studies."
+    if len(audited) < MIN_STUDIES:
+        why = f"No backtest of transfer: it needs the rows of {MIN_STUDIES} studies."
         return None, [why] if audited else []  # published estimates never have one
-    folds = min(len(audited), backtest.MAX_FOLDS)
-    collection = Collection(list(audited.values()), folds)
-    notes = []
-    if not collection.moments:
-        notes.append(
-            "The backtest's methods all agree, since they have no covariates to match: the "
-            f"directions hold none, or more than {MAX_SUMMARY_MOMENTS} moments."
-        )
-    predictors = fit_predictors(collection, np.ones(folds, dtype=bool))
-    held, estimates = backtest.hold_out(collection), collection.estimates
-    tau2 = {method: each.pooled.tau2 for method, each in predictors.items()}
-    return Backtest(
-        backtest.trusted_method(held, estimates),
-        backtest.scores(held, estimates, tau2),
-        backtest.predictions(held, estimates, list(audited)),
-        collection,
-        predictors,
-    ), notes
+    tested = Backtest(audited)
+    if tested.collection.moments:
+        return tested, []
+    return tested, [
+        "The backtest's methods all agree, since they have no covariates to match: the "
+        f"directions hold none, or more than {MAX_SUMMARY_MOMENTS} moments."
+    ]
