@@ -51,8 +51,10 @@ def forecast_study(
         made = forecast_from(profile_of(problem, estimand, directions), threshold, expect, shift)
         return replace(made, shown_as=problem.quantity.shown_as)
     low, high = estimand.limits
-    side, family = side_to_hold(problem.estimate, threshold, expect), problem.quantity.family
-    return Forecast(problem.estimate, low, high, 0.5, threshold, side, family, basis.NOTHING)
+    estimate, family = problem.estimate, problem.quantity.family
+    unknown = Profile(family, estimate, np.inf, low=low, high=high)
+    side = side_to_hold(estimate, threshold, expect)
+    return Forecast(estimate, low, high, 0.5, threshold, side, family, basis.NOTHING, unknown)
 
 
 def forecast_from(
@@ -76,15 +78,10 @@ def forecast_from(
         parted = min(centre, likely) < limits.link(threshold) < max(centre, likely)
         if profile.family in CONTRASTS or parted:
             centre = likely
-    forecast = read_forecast(
-        mixture,
-        limits.unlink(centre),
-        threshold,
-        side_to_hold(profile.estimate, threshold, expect),
-        basis.of_study(profile, constants, 0 if shift is None else shift.variables),
-        profile,
-    )
-    return replace(forecast, profile=profile, shift=shift)
+    side = side_to_hold(profile.estimate, threshold, expect)
+    said = basis.of_study(profile, constants, 0 if shift is None else shift.variables)
+    forecast = read_forecast(mixture, limits.unlink(centre), threshold, side, said, profile)
+    return replace(forecast, shift=shift)
 
 
 def distribution(profile: Profile, constants: Constants, shift: Shift | None = None) -> Mixture:

@@ -10,7 +10,7 @@ import pandas as pd
 from svengine.display import Displayed, format_chance, format_estimate
 from svengine.display.notation import Notation
 from svengine.errors import ArgumentError, NotEstimableError
-from svengine.forecast.limits import UNLIMITED, Limits
+from svengine.forecast.limits import UNLIMITED
 from svengine.forecast.mixture import Mixture
 from svengine.forecast.profile import Profile, Shift
 
@@ -48,13 +48,11 @@ class Forecast(Displayed):
     side: str
     family: str
     basis: str
-    # The whole distribution, on the scale of `limits`. None if nothing is known.
+    # What the model read; of several studies, the first, with the limits that they share.
+    profile: Profile
+    # The whole distribution, on the scale of the profile's limits. None if nothing is known.
     mixture: Mixture | None = field(default=None, compare=False)
-    limits: Limits = UNLIMITED
-    cuts: Limits = UNLIMITED  # see `Profile.least`
-    can_be_least: bool = False
     shown_as: str = "number"  # as in `Quantity`
-    profile: Profile | None = None  # what the model read, if it is from one study
     shift: Shift | None = None
 
     def replication(self, n: float) -> "Forecast":
@@ -72,24 +70,23 @@ class Forecast(Displayed):
                 "study of n rows is unknown. Pool the studies' tables with across_studies."
             )
         # On the logit or log scale, the variance of a tiny study would grow without bound.
-        spare = (
-            0.0 if self.limits == UNLIMITED else self.mixture.row_variances.min() / _MOST_VARIANCE
-        )
+        is_linked = self.profile.limits != UNLIMITED
+        spare = is_linked * self.mixture.row_variances.min() / _MOST_VARIANCE
         return self.read_from(self.mixture.observed_in(n + spare), n)
 
     def read_from(self, mixture: Mixture, rows: float = math.inf) -> "Forecast":
         """With the range and the chance of this distribution, for an estimate from so many rows."""
-        limits, shares = self.limits, ((1 - RANGE_LEVEL) / 2, (1 + RANGE_LEVEL) / 2)
+        limits, shares = self.profile.limits, ((1 - RANGE_LEVEL) / 2, (1 + RANGE_LEVEL) / 2)
         low, high = (limits.unlink(float(mixture.quantile(share))) for share in shares)
         if math.isfinite(limits.width):  # a share within half a row of a limit is at that limit
             half_row = limits.width / (2 * rows)
             low = limits.low if low - limits.low < half_row else low
             high = limits.high if limits.high - high < half_row else high
         below = min(float(mixture.below(limits.link(self.threshold))), 1.0)
-        least, most = self.cuts
+        least, most = self.profile.least, self.profile.most
         low, high = (min(max(end, least), most) for end in (low, high))
         # What lies past a cut counts as just inside it, or as on it if the quantity can be there.
-        on_cut = self.can_be_least and self.threshold == least and self.side == "above"
+        on_cut = self.profile.can_be_least and self.threshold == least and self.side == "above"
         if not (least < self.threshold < most or on_cut):
             below = float(self.threshold >= most)
         p_holds = below if self.side == "below" else 1 - below
@@ -117,7 +114,7 @@ class Forecast(Displayed):
         if self.shown_as in ("ratio", "date"):  # few can read a logarithm, or days since 1970
             say = Notation(self.shown_as)
             reach += f", or as a {self.shown_as} {say.estimate(*figures)}"
-        if not self.limits.low < self.threshold < self.limits.high:  # as a loss against 0
+        if not self.profile.low < self.threshold < self.profile.high:  # as a loss against 0
             return reach
         side = f"{self.side} {say.exact(self.threshold)}"
         return f"{reach}; chance of being {side}: {format_chance(self.p_holds)}"
@@ -130,18 +127,8 @@ def read_forecast(
     mixture: Mixture, estimate: float, threshold: float, side: str, basis: str, study: Profile
 ) -> Forecast:
     """From a distribution on the unbounded scale of the study's limits."""
-    unread = Forecast(
-        estimate,
-        *study.limits,
-        p_holds=0.5,
-        threshold=float(threshold),
-        side=side,
-        family=study.family,
-        basis=basis,
-        limits=study.limits,
-        cuts=Limits(study.least, study.most),
-        can_be_least=study.can_be_least,
-    )
+    low, high = study.limits
+    unread = Forecast(estimate, low, high, 0.5, float(threshold), side, study.family, basis, study)
     return unread.read_from(mixture)
 
 

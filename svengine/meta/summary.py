@@ -70,7 +70,7 @@ def summarise_study(audit: Audit) -> Summary:
     if problem.error_note:
         why = problem.error_note.rstrip(".")
         return summary | {"std_error": None, "left_out": why[0].lower() + why[1:]}
-    summary["profile"] = audit.forecast.profile and audit.forecast.profile.to_record()
+    summary["profile"] = audit.forecast.profile.to_record()
     spread = np.sqrt(sample.variance(problem.influence))
     if not (summary["std_error"] and spread > 0):
         return summary
