@@ -10,7 +10,7 @@ refit, and shared out by the mean of the slopes at its two ends. The slopes at t
 the estimate over any gap that the weights leave open.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from scipy.special import ndtri
 
 from svengine.arrays import Floats, sums_by
 from svengine.data.sample import Sampling
-from svengine.display import format_estimate, format_to_precision
+from svengine.display import format_to_precision
 from svengine.errors import NotEstimableError
 from svengine.estimands import Estimand
 from svengine.problem import Problem, prepare
@@ -28,31 +28,6 @@ from svengine.transfer.guide import measure_dependence
 from svengine.transfer.reweighting import Reweighting
 
 _Z = float(ndtri(0.975))
-_MOST_PRINTED = 12  # parts; of more, only the totals are
-
-
-@dataclass(frozen=True)
-class Change:
-    """The target's own estimate, and how it came to differ from the source's."""
-
-    target_estimate: float
-    target_std_error: float
-    columns: Columns  # part, kind, change, low and high
-    summary: str
-
-    @property
-    def facts(self) -> dict[str, object]:
-        """For a printed transfer."""
-        reach = _Z * self.target_std_error
-        own = self.target_estimate, self.target_estimate - reach, self.target_estimate + reach
-        rows = zip(*(self.columns[name] for name in ("part", "change", "low", "high")), strict=True)
-        parts = [f"{part} {format_estimate(*figures)}" for part, *figures in rows]
-        parts = parts if len(parts) <= _MOST_PRINTED else [*parts[:2], parts[-1]]
-        return {
-            "the target's own": format_estimate(*own),
-            "change": self.summary,
-            "its parts": parts,
-        }
 
 
 def has_outcomes(target: pd.DataFrame, estimand: Estimand) -> bool:
@@ -97,8 +72,8 @@ class _Slopes:
         return self._matrix[:, rows] - self.means[:, None]
 
 
-def explain_change(source: Problem, target: Problem, moved: Reweighting) -> Change:
-    """`moved` takes the source towards the very rows of `target`."""
+def explain_change(source: Problem, target: Problem, moved: Reweighting) -> tuple[Columns, str]:
+    """The parts, and a sentence. `moved` takes the source towards the very rows of `target`."""
     features, weights, fit = moved.features, moved.matching.weights, moved.fit
     start = _Slopes(source, features, source.sample.base, source.influence)
     end = _Slopes(source, features, weights, fit.influence)
@@ -133,8 +108,7 @@ def explain_change(source: Problem, target: Problem, moved: Reweighting) -> Chan
         "low": (changes - margins).tolist(),
         "high": (changes + margins).tolist(),
     }
-    summary = _sentence(source, total, mix, float(margins[0]), bool(supported.all()))
-    return Change(target.estimate, target.std_error, columns, summary)
+    return columns, _sentence(source, total, mix, float(margins[0]), bool(supported.all()))
 
 
 def _variances_of_parts(

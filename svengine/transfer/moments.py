@@ -17,6 +17,7 @@ from svengine.errors import (
 from svengine.estimands import Estimand
 from svengine.forecast.result import check_claim
 from svengine.problem import prepare
+from svengine.results import Columns
 from svengine.solvers.weights import effective_size, kl_divergence
 from svengine.transfer import explanation
 from svengine.transfer.arms import effective_rows
@@ -130,7 +131,8 @@ def transfer(
     if matched and not isinstance(other, Sample) and target_n is None:
         notes.append("The target's figures are taken as exact, since target_n is not given.")
 
-    change = None
+    own, change_summary = None, None
+    change_columns: Columns = {}
     if isinstance(other, Sample) and has_outcomes(other.frame, estimand):
         try:
             theirs = sampling_in(other.frame, sampling, target_weights)
@@ -139,13 +141,17 @@ def transfer(
             if own.sample.size < other.size:  # its estimate is of the rows that have outcomes
                 found, _ = read_variables(chosen, sample, own.sample, estimand, options)
                 compared = reweight(standardise(found, sample.base), problem, guided)
-            change = explain_change(problem, own, compared)
+            change_columns, change_summary = explain_change(problem, own, compared)
         except SvengineError as error:
+            own = None
             notes.append(f"The target's own estimate is left out. {error}")
     each = matching.weights if sample.counts is None else matching.weights / sample.counts
     return Transfer(
         forecast=forecast_target(problem, estimand, moved, rows_or_size, threshold, expect),
-        explained=change,
+        target_estimate=own.estimate if own else None,
+        target_std_error=own.std_error if own else None,
+        change_summary=change_summary,
+        change_columns=change_columns,
         match=mode,
         matched=matched,
         reason=explanation.reason(features, advice, matching, guided),

@@ -15,8 +15,9 @@ from svengine.forecast import Forecast
 from svengine.models.regression.families import FAMILIES
 from svengine.quantity import Named, Quantity
 from svengine.results import Columns
-from svengine.transfer.change import Change
 from svengine.transfer.diagnostics import Diagnostics
+
+_MOST_PRINTED = 12  # parts of a change; of more, only the totals are
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,7 +25,6 @@ class Transfer(Named, Displayed):
     """A forecast for the target, and its value if only the covariates differed. Ranges are 95%."""
 
     forecast: Forecast = field(repr=False)
-    explained: Change | None = field(repr=False)  # if the target has outcomes
     match: str  # "guided", "all" or "columns"
     matched: list[str]  # the variables that the weights follow, fully or in part
     reason: str  # what was chosen, and why
@@ -46,28 +46,18 @@ class Transfer(Named, Displayed):
     weights: pd.Series = field(repr=False)  # on the source rows used, summing to 1
     balance_columns: Columns = field(repr=False)
     diagnostics: Diagnostics = field(repr=False)
+    target_estimate: float | None  # its own, if it has outcomes
+    target_std_error: float | None
+    change_summary: str | None  # `change`, in a sentence
+    change_columns: Columns = field(repr=False)
     pi_low: float = float("nan")  # allows for what else differs; see AcrossStudies.widen
     pi_high: float = float("nan")
     method: str = "moments"
 
-    @property
-    def target_estimate(self) -> float | None:
-        """The target's own estimate, if it has outcomes."""
-        return self.explained.target_estimate if self.explained else None
-
-    @property
-    def target_std_error(self) -> float | None:
-        return self.explained.target_std_error if self.explained else None
-
     @cached_property
     def change(self) -> pd.DataFrame | None:
-        """That less the source's: the total, the mix, each variable's part of it, and the rest."""
-        return pd.DataFrame(self.explained.columns) if self.explained else None
-
-    @property
-    def change_summary(self) -> str | None:
-        """The same in a sentence."""
-        return self.explained.summary if self.explained else None
+        """From the source's estimate to the target's own: total, mix, each variable, and rest."""
+        return pd.DataFrame(self.change_columns) if self.change_columns else None
 
     @property
     def least_arm_ess(self) -> float:
@@ -92,12 +82,23 @@ class Transfer(Named, Displayed):
     def to_columns(self) -> dict[str, Columns]:
         """The tables as plain columns. A table without rows has no columns."""
         row = _row(self, "error_diagnostic", "conditional_error_diagnostic", "least_arm_ess")
-        row |= _row(self, "target_estimate", "target_std_error", "change_summary")
         row |= {name: [value] for name, value in self.forecast.to_columns().items()}
         return {
             "transfers": row | self.name_columns() | {"threshold": [self.forecast.threshold]},
             "balance": self.balance_columns,
-            "transfer_changes": self.explained.columns if self.explained else {},
+            "transfer_changes": self.change_columns,
+        }
+
+    def _change_facts(self) -> dict[str, object]:
+        if self.target_estimate is None or self.target_std_error is None:
+            return {}
+        own, reach = self.target_estimate, 1.96 * self.target_std_error
+        rows = zip(*self.change_columns.values(), strict=True)
+        parts = [f"{part} {format_estimate(*figures)}" for part, _, *figures in rows]
+        return {
+            "the target's own": format_estimate(own, own - reach, own + reach),
+            "change": self.change_summary,
+            "its parts": parts if len(parts) <= _MOST_PRINTED else [*parts[:2], parts[-1]],
         }
 
     def _summary(self) -> tuple[str, dict[str, object], pd.DataFrame | None]:
@@ -105,7 +106,7 @@ class Transfer(Named, Displayed):
         facts: dict[str, object] = {
             "overlap": self.overlap or None,
             "forecast": self.forecast.summary,
-            **(self.explained.facts if self.explained else {}),
+            **self._change_facts(),
             "if only these covariates differed": format_estimate(
                 self.estimate, self.ci_low, self.ci_high
             ),

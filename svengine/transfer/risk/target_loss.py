@@ -22,13 +22,7 @@ class Labelled:
     perfect: Floats  # each row's loss if it were predicted exactly
 
     def only(self, rows: Bools) -> "Labelled":
-        return Labelled(
-            self.values[:, rows],
-            self.outcome[rows],
-            self.offset[rows],
-            self.weights[rows],
-            self.perfect[rows],
-        )
+        return Labelled(*(each[..., rows] for each in vars(self).values()))
 
     def deviances(self, family: Family, coefficients: Floats) -> Floats:
         """(B, m) for coefficients (B, r). For least squares, the squared errors."""
