@@ -23,6 +23,7 @@ from svengine.errors import NotEstimableError
 from svengine.estimands import Estimand
 from svengine.problem import Problem, prepare
 from svengine.results import Columns
+from svengine.solvers.tilt import covariance, inverse_root
 from svengine.transfer.features import Features
 from svengine.transfer.guide import measure_dependence
 from svengine.transfer.reweighting import Reweighting
@@ -53,10 +54,10 @@ class _Slopes:
     def __init__(self, source: Problem, features: Features, weights: Floats, influence: Floats):
         self._sample = replace(source.sample, base=weights)
         self._matrix, self.means = features.matrix, features.matrix @ weights
-        evidence = measure_dependence(self._centred, len(self.means), influence, self._sample)
-        root = evidence.root(np.zeros(len(self.means)))
+        root = inverse_root(covariance(self._matrix, weights, self.means))
         self.inverse = root.T @ root  # of the moments' covariance
-        self.slopes = self.inverse @ evidence.pull
+        scores = weights * influence
+        self.slopes = self.inverse @ (self._matrix @ scores - self.means * scores.sum())
         self.residuals = influence - self.along(self.slopes)
 
     def along(self, multipliers: Floats) -> Floats:

@@ -90,7 +90,8 @@ def measure_dependence(
     for rows in blocks(sample.size, count):
         block, base = moments(rows), sample.base[rows]
         scores = base * influence[rows]
-        spread += np.dot(block * base, block.T)
+        weighted = block * np.sqrt(base)  # a product with its own transpose takes half the work
+        spread += np.dot(weighted, weighted.T)
         pull += np.dot(block, scores)
         if sample.clusters is None:
             copies = 1.0 if sample.counts is None else sample.counts[rows]

@@ -153,5 +153,5 @@ def _is_number(ours: pd.Series, theirs: pd.Series) -> bool:
 
 def _has_values(data: Target, name: str) -> bool:
     if isinstance(data, Sample):
-        return name in data.frame.columns and bool(data.column(name).notna().any())
+        return name in data.frame.columns and not data.column(name).array.isna().all()
     return name in data and not (pd.api.types.is_scalar(data[name]) and pd.isna(data[name]))

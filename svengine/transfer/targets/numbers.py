@@ -145,14 +145,15 @@ def _numbers_of(column: pd.Series, side: str) -> Floats:
 
 def _bulk(values: Floats, tail: float) -> Floats:
     """The two values beyond each of which about this share of the rows lies."""
-    present = values[~np.isnan(values)]
+    present = values[~missing] if (missing := np.isnan(values)).any() else values
     some = np.sort(present[:: len(present) // _FENCE_ROWS + 1])
     return some[[at := int(tail * len(some)), -1 - at]]
 
 
 def _share_beyond(values: Floats, weights: Floats, low: float, high: float) -> float:
     """Among the rows that have a value."""
-    return float(weights @ ((values < low) | (values > high)) / (weights @ ~np.isnan(values)))
+    beyond, missing = (values < low) | (values > high), np.isnan(values)
+    return float(weights[beyond].sum() / (weights.sum() - weights[missing].sum()))
 
 
 def _has_three_values(values: Floats) -> bool:
