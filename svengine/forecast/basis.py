@@ -23,16 +23,11 @@ def of_study(profile: Profile, constants: Constants, target_variables: int) -> s
         own = f"how this study's estimate varies along {_count(profile.variables, 'variable')}"
     if target_variables:
         own += f", on how the target differs in {_count(target_variables, 'covariate')}"
-    return _sentences(own, profile, constants)
+    return resting_on(own, profile, constants)
 
 
-def of_pool(profile: Profile, constants: Constants, studies: int) -> str:
-    """For a forecast from several studies."""
-    own = f"the spread of {studies} studies" if studies > 1 else "one study"
-    return _sentences(own, profile, constants)
-
-
-def _sentences(own: str, profile: Profile, constants: Constants) -> str:
+def resting_on(own: str, profile: Profile, constants: Constants) -> str:
+    """`own` is the user's own evidence."""
     family = _FAMILY_WORDS[profile.family]
     rests = (
         f"It rests on {own}, and on how far {family} moved between real populations in "

@@ -31,12 +31,12 @@ def forecast_pool(
     expect: str | None = None,
     fitted: Mapping[str, Constants] = FITTED,
 ) -> Forecast:
-    """The forecast for a new study's true value."""
+    """The forecast for a new study's true value, from at least two."""
     pool = _Pool(profiles, fitted)
     mixture = pool.new_study(pool.sums.sum(axis=1))
     centre = pool.limits.unlink(float(mixture.quantile(0.5)))
     side = side_to_hold(centre, threshold, expect)
-    said = basis.of_pool(pool.leader, pool.constants, len(profiles))
+    said = basis.resting_on(f"the spread of {len(profiles)} studies", pool.leader, pool.constants)
     shared = replace(
         pool.leader,
         **pool.limits._asdict(),
@@ -49,8 +49,6 @@ def forecast_pool(
 
 def backtest_pool(profiles: Sequence[Profile]) -> list[bool]:
     """Whether each study's estimate lies in the range that the others forecast for it."""
-    if len(profiles) < 2:
-        return []
     pool = _Pool(profiles, FITTED)
     totals, covered = pool.sums.sum(axis=1), []
     for at, (estimate, error) in enumerate(zip(pool.estimates, pool.errors, strict=True)):
@@ -72,10 +70,9 @@ class _Pool:
         self.estimates = np.array([each.estimate for each in linked])
         self.errors = np.array([each.error for each in linked])
         # Beside audited studies, a published one has no say in the prior, and no known rows.
-        own = {at: e for at, e in enumerate(linked) if e.family != "published" or not audited}
-        self.row_variance = np.mean([each.row_variance for each in own.values()], keepdims=True)
-        self._log_priors = {at: math.log(_expected(each, fitted)) for at, each in own.items()}
-        self._log_total = sum(self._log_priors.values())
+        self._heard = np.array([each.family != "published" or not audited for each in linked])
+        self.row_variance = np.array([each.row_variance for each in linked])[self._heard].mean()
+        self._log_priors = np.log([_expected(each, fitted) for each in linked])
         reach = math.exp(_PRIOR_REACH * self.constants.tail)
         typical = self._prior(None)
         most = max(typical * reach, _DATA_REACH * float(self.estimates.var()))
@@ -99,10 +96,8 @@ class _Pool:
 
     def _prior(self, without: int | None) -> float:
         """The geometric mean of the τ² that each study alone suggests."""
-        total, count = self._log_total, len(self._log_priors)
-        if without in self._log_priors and count > 1:
-            total, count = total - self._log_priors[without], count - 1
-        return math.exp(total / count)
+        others = self._heard & (np.arange(len(self._heard)) != without)
+        return math.exp(self._log_priors[others if others.any() else self._heard].mean())
 
 
 def _expected(study: Profile, fitted: Mapping[str, Constants]) -> float:

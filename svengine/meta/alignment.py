@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from svengine.display import format_list
 from svengine.meta.summary import Summary
 from svengine.quantity import Quantity
 
@@ -41,7 +42,7 @@ def aligned(summaries: Mapping[Any, Summary]) -> tuple[dict[Any, Summary], Quant
             renamed.add(own.contrast)
     notes = []
     if turned:
-        named = ", ".join(map(str, turned[:5])) + (" and others" if turned[5:] else "")
+        named = format_list(turned, most=6)
         notes.append(f"The opposite contrast was turned round to {pooled.contrast} in: {named}.")
     if renamed:
         others = "; ".join(sorted(renamed)[:5])

@@ -31,34 +31,28 @@ def combine_directions(
         own = {study: each["directions"].get(along, {}) for study, each in summaries.items()}
         tests = {study: each["p"] for study, each in own.items() if each.get("p") is not None}
         binned = {study: each["bins"] for study, each in own.items() if each.get("bins")}
-        row = dict.fromkeys(["kl_needed", "kl_observed_median", "kl_observed_max", "ratio"], np.nan)
-        p_values = [_fisher(list(tests.values()))]
-        largest = None
+        p_common, needed, observed = np.nan, np.nan, np.array([np.nan])
         if bins := gather_bins(binned):
             cells = bins.cells()
             errors = np.array([summaries[study]["std_error"] for study in bins.studies])
             p_common, needed = _common_pattern(bins, cells, errors, distance)
-            p_values.append(p_common)
             observed = observed_shifts(bins, cells)
-            most = float(observed.max())
-            row = {
-                "kl_needed": needed,
-                "kl_observed_median": float(np.median(observed)),
-                "kl_observed_max": most,
-                "ratio": (needed / most) ** 0.5 if most else needed * np.inf,
-            }
-            largest = bins.studies[observed.argmax()] if np.ptp(observed) > 0 else None
             shifts.append(_labelled(along, {"study": bins.studies, "kl": observed.tolist()}))
             ranges.append(_labelled(along, bins.ranges()))
-        facts = {
+        most, differ = float(observed.max()), np.ptp(observed) > 0
+        row = {
             "along": along,
             "k": len(tests | binned),
-            "p_combined": _either(p_values),
+            "p_combined": _either([_fisher(list(tests.values())), p_common]),
             "significant": False,
             "times_worst": times_worst[along],
+            "kl_needed": needed,
+            "kl_observed_median": float(np.median(observed)),
+            "kl_observed_max": most,
+            "ratio": (needed / most) ** 0.5 if most else needed * np.inf,
+            "largest_shift_study": bins.studies[observed.argmax()] if bins and differ else None,
         }
-        facts |= row | {"largest_shift_study": largest}
-        rows.append({name: [value] for name, value in facts.items()})
+        rows.append({name: [value] for name, value in row.items()})
     table = stacked(rows)
     if table:
         table["significant"] = benjamini_hochberg(np.array(table["p_combined"])).tolist()

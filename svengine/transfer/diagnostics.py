@@ -43,9 +43,8 @@ def least_maximum_error(rows: Floats, values: Floats, base: Floats) -> float:
 
     Only a few rows bind, so solve on those with the largest errors and add any that object.
     """
-    scale = np.abs(values).max()
     errors = values - _projection(rows, values, base)
-    if np.ptp(errors) <= 1e-10 * scale or not len(rows):
+    if np.ptp(errors) <= 1e-10 * np.abs(values).max() or not len(rows):
         return float(np.ptp(errors) / 2)
     scale = np.abs(errors).max()
     values = errors = errors / scale

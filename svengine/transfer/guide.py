@@ -47,6 +47,12 @@ class Dependence:
         root = self.root(np.where(counted, 0.0, np.inf))
         return root.T @ (root @ gaps)
 
+    def change(self, gaps: Floats, counted: Bools) -> tuple[float, float]:
+        """What closing them would do to the estimate, and the standard error of that."""
+        multipliers = self.closing(gaps, counted)
+        variance = multipliers @ self.noise @ multipliers
+        return float(multipliers @ self.pull), float(np.sqrt(abs(variance)))
+
 
 @dataclass(frozen=True)
 class Guide:

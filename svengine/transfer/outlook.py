@@ -54,11 +54,5 @@ def _shift(
             or chdtrc(df, wald) < _RELEVANCE_LEVEL
         )
     # No slope is extended to values that the source lacks; those count in the distance alone.
-    multipliers = evidence.closing(features.gaps, counted & features.supported[features.owners])
-    return Shift(
-        distance=max(float(distance), 0.0),
-        change=float(multipliers @ evidence.pull),
-        change_error=float(np.sqrt(abs(multipliers @ evidence.noise @ multipliers))),
-        variables=len(variables),
-        relevant=int(relevant),
-    )
+    change, error = evidence.change(features.gaps, counted & features.supported[features.owners])
+    return Shift(max(float(distance), 0.0), change, error, len(variables), int(relevant))

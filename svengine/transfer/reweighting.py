@@ -13,7 +13,6 @@ from svengine.transfer.features import Features
 from svengine.transfer.guide import Dependence, Guide, guide, measure_dependence
 from svengine.transfer.matching import Matching, match_exactly, match_guided
 from svengine.transfer.targets.variables import quoted
-from svengine.transfer.uncertainty import squared_bias
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,10 @@ def reweight(features: Features, problem: Problem, guided: bool) -> Reweighting:
         fit = _refit(problem, features, matching)
     open_gaps = features.gaps - features.matrix @ matching.weights
     open_gaps *= features.supported[features.owners]
-    bias2 = squared_bias(evidence, open_gaps, np.isfinite(matching.slack) | ~features.spare)
-    return Reweighting(features, at_source, advice, matching, fit, bias2)
+    # A gap is left open because its slope came out small, perhaps by luck. So what closing it
+    # would change is not taken to be much smaller than its own noise.
+    change, error = evidence.change(open_gaps, np.isfinite(matching.slack) | ~features.spare)
+    return Reweighting(features, at_source, advice, matching, fit, max(change**2, error**2 / 2))
 
 
 def advise(features: Features, problem: Problem, influence: Floats) -> tuple[Dependence, Guide]:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import stdtrit
 
-from svengine.arrays import Bools, Floats, blocks
+from svengine.arrays import Floats, blocks
 from svengine.data.sample import Sample
 from svengine.models.base import Fit
 from svengine.problem import Problem
@@ -11,7 +11,6 @@ from svengine.solvers.tilt import covariance, inverse_root
 from svengine.solvers.weights import effective_size
 from svengine.transfer.arms import effective_rows, effective_units, kept_of_arms
 from svengine.transfer.features import Features
-from svengine.transfer.guide import Dependence
 from svengine.transfer.matching import Matching
 
 UNSURE_ROWS = 30  # so few effective rows can have small residuals by luck
@@ -36,17 +35,6 @@ def uncertainty(
     std_error = float(np.sqrt(variance + bias2))
     margin = float(stdtrit(df, 0.975)) * std_error
     return std_error, *problem.model.interval_around(fit.estimate, matching.weights, margin)
-
-
-def squared_bias(evidence: Dependence, open_gaps: Floats, counted: Bools) -> float:
-    """The square of what closing the `counted` gaps would still change.
-
-    A gap is left open because its slope came out small, perhaps by luck. So the change is not
-    taken to be much smaller than its own noise.
-    """
-    multipliers = evidence.closing(open_gaps, counted)
-    change, noise = multipliers @ evidence.pull, multipliers @ evidence.noise @ multipliers
-    return float(max(change**2, noise / 2))
 
 
 def _variance(
