@@ -105,7 +105,7 @@ class Sample:
         if self.intended is None or self.kept is None:
             return ""
         rows = self.intended > 0
-        whole = [read_column(self.frame, name)[rows] for name in columns]
+        whole = [read_column(self.frame, name).take(np.flatnonzero(rows)) for name in columns]
         return lost_groups(whole, self.kept[rows], self.intended[rows])
 
     @property

@@ -176,7 +176,7 @@ class Model(ABC):
 
     def approximate_cells(self, directions: Sequence[Grouping]) -> CellModel | None:
         """A quick form that is close to the model. It proposes shares, and decides nothing."""
-        return self.approximation().over_cells(directions)
+        return _LinearCells(self, directions)
 
     def fit_each(self, cells: Grouping) -> OwnFits:
         """Fit each cell's rows alone. Override this to go through the rows only once."""
@@ -259,10 +259,6 @@ class Model(ABC):
     def at_threshold(self, threshold: float) -> "tuple[Model, float]":
         """A smooth model and a value that it takes just when this one reaches `threshold`."""
         return self, threshold
-
-    def approximation(self) -> "Model":
-        """A model with the same estimate and influence at base that has `over_cells`."""
-        return LinearModel(self.at_base.estimate + self.at_base.influence, self.base)
 
     @cached_property
     def rough(self) -> "Model":

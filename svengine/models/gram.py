@@ -58,8 +58,8 @@ class GramModel(Model):
         held = max(len(each.shares) for each in directions) * len(self.features) ** 2
         return GramCells(self, directions) if held <= _MAX_CELL_VALUES else None
 
-    def approximation(self) -> Model:
-        return self
+    def approximate_cells(self, directions: Sequence[Grouping]) -> CellModel | None:
+        return self.over_cells(directions)
 
     def excludes(self, grams: Floats, target: float) -> bool:
         """Whether it is proved that no mix of these Gram matrices gives `target`."""

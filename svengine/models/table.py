@@ -1,14 +1,13 @@
 """A model's columns, and their weighted Gram matrices: of all the rows, or of each cell."""
 
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
 from svengine.arrays import Floats, Ints, blocks, gathered, regrouped, room_beside, sorted_by
 
 _TILE = 4  # see `gram_of`
-_MAX_PAIRED = 40  # columns, whose products are worth forming afresh for a large batch
 _MOST_SORTED = 12_000_000  # bytes at a time, so that their sorted copy stays small
 _CACHED_COLUMN = 1_000_000  # bytes, which stay in the processor's cache while they are sorted
 _COMPARED_ROWS = 200  # enough to see whether two directions mostly agree
@@ -29,17 +28,9 @@ class Table:
 
     def gram(self, weights: Floats, rows: slice = slice(None)) -> Floats:
         """(B, n) -> (B, q, q); or the same over some of the rows."""
-        values, (members, count), width = self.values[:, rows], weights.shape, len(self.values)
-        if members > 2 and width <= min(2 * members, _MAX_PAIRED):
-            parts = blocks(count, width**2 // 2)
-            packed = sum(weights[:, part] @ _pair_products(values[:, part]).T for part in parts)
-            return np.asarray(packed)[:, _unpacking(width)]
-        grams = np.zeros((members, width, width))
-        for block in blocks(count, width * values.itemsize // 8):
-            part = values[:, block]
-            for gram, own in zip(grams, weights[:, block], strict=True):
-                gram += gram_of(part, own)
-        return grams
+        values = self.values[:, rows]
+        parts = blocks(values.shape[1], len(values) * len(weights) * values.itemsize // 8)
+        return np.sum([gram_of(values[:, part], weights[:, part]) for part in parts], 0, float)
 
     def gram_along(self, codes: Ints, ratios: Floats) -> Floats:
         """(B, q, q), with each cell's base weights multiplied by its ratio."""
@@ -136,36 +127,18 @@ class ByCell:
 
 
 def gram_of(values: Floats, weights: Floats | None = None) -> Floats:
-    """Σ w·a·aᵀ over a block (q, m) that fits in the cache.
+    """Σ w·a·aᵀ over a block (q, m) that fits in the cache, for weights (m,) or (B, m).
 
     BLAS multiplies matrices in tiles of four columns, and a part of a tile costs more than a whole
     one. So few columns go pair by pair, and more are padded.
     """
-    width = len(values)
+    width, count = values.shape
     if width < 2 * _TILE:
-        return np.vecdot((values if weights is None else values * weights)[:, None], values)
+        weighted = values if weights is None else values * weights[..., None, :]
+        return np.vecdot(weighted[..., None, :], values)
     if weights is None:
         return values @ values.T
-    weighted = np.empty((-(-width // _TILE) * _TILE, values.shape[1]), values.dtype)
-    np.multiply(values, np.sqrt(weights), out=weighted[:width])
-    weighted[width:] = 0.0
-    return (weighted @ weighted.T)[:width, :width]
-
-
-def _pair_products(values: Floats) -> Floats:
-    """The product of each column with itself and with each later one."""
-    products = np.empty((len(values) * (len(values) + 1) // 2, values.shape[1]))
-    for first, start in enumerate(_unpacking(len(values)).diagonal().tolist()):
-        np.multiply(
-            values[first], values[first:], out=products[start : start + len(values) - first]
-        )
-    return products
-
-
-@lru_cache(maxsize=16)
-def _unpacking(width: int) -> Ints:
-    """Where each pair of columns is among those products."""
-    first, second = np.triu_indices(width)
-    positions = np.empty((width, width), dtype=np.intp)
-    positions[first, second] = positions[second, first] = np.arange(len(first))
-    return positions
+    weighted = np.empty((*weights.shape[:-1], -(-width // _TILE) * _TILE, count), values.dtype)
+    np.multiply(values, np.sqrt(weights)[..., None, :], out=weighted[..., :width, :])
+    weighted[..., width:, :] = 0.0
+    return (weighted @ weighted.mT)[..., :width, :width]

@@ -13,7 +13,6 @@ from svengine.models.base import (
     CellModel,
     Evaluation,
     Grouping,
-    LinearModel,
     Model,
     OwnFits,
 )
@@ -102,11 +101,15 @@ class TalliedModel(Model):
         variances = sums_by(self.groups, self.base * self.at_base.influence**2) + 1e-300
         return (variances / variances.sum() / self._shares)[self.groups]
 
-    def approximation(self) -> Model:
+    def approximate_cells(self, directions: Sequence[Grouping]) -> CellModel | None:
+        if len(self._shares) == 1:
+            return super().approximate_cells(directions)
+        return self._within_groups.over_cells(directions)
+
+    @cached_property
+    def _within_groups(self) -> GramModel:
         """Linear in the weights within each group."""
         estimate, influence = self.at_base
-        if len(self._shares) == 1:
-            return LinearModel(estimate + influence, self.base)
         roots, unit = np.sqrt(self._shares), self.scale or 1.0
         members = (self.groups == np.arange(len(roots))[:, None]) / roots[:, None]
         values = np.vstack([members, influence * self._shares[self.groups] / unit])

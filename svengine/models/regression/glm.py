@@ -196,9 +196,6 @@ class GlmModel(Model):
         """H⁻¹ contrast, for each Hessian H."""
         return solve_each(hessians, self.contrast[None, :, None])[..., 0]
 
-    def approximation(self) -> Model:
-        return self._one_step
-
     @cached_property
     def _one_step(self) -> GramModel:
         """One Newton step from the base fit, which is a weighted least-squares problem."""
