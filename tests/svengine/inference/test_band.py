@@ -15,7 +15,7 @@ from scipy import stats
 from scipy.special import expit
 
 import svengine as sv
-from benchmarks import boundary, hidden
+from benchmarks.calibration import boundary, hidden
 from svengine.inference.band.bound import Bound
 from svengine.inference.band.search import _cross, _Search
 from svengine.solvers.weights import kl_divergence

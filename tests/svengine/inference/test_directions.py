@@ -8,7 +8,7 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 import svengine as sv
-from benchmarks import calibration
+from benchmarks.calibration import cases as calibration
 from svengine.inference.noise import benjamini_hochberg
 from tests.svengine.helpers import simulated
 

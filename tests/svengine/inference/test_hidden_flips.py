@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import svengine as sv
-from benchmarks import hidden
+from benchmarks.calibration import hidden
 
 MEAN = sv.Mean("y")
 

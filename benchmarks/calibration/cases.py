@@ -1,25 +1,15 @@
-"""Seeded simulations of how often verdicts and intervals are right.
+"""The simulations behind the first table: false alarms, power, wrong `stable`, and accuracy."""
 
-python -m benchmarks.calibration [SHARE [WORDS]]
-
-SHARE scales the number of samples, such as 0.1. WORDS keeps only the rows whose labels have them.
-"""
-
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize_scalar
-from threadpoolctl import threadpool_limits
 
 import svengine as sv
-from benchmarks import boundary, hidden
 
 Random = np.random.Generator
-BOUNDARY_SAMPLES = 200
-HIDDEN_SAMPLES = 500
 NOISE = [f"e{index}" for index in range(5)]
 
 
@@ -267,30 +257,3 @@ def accuracy() -> Iterator[Case]:
     # Under the least shift, a regression on normal data keeps sqrt(1 − R²) of the weight.
     run = covers(np.sqrt(1 / 1.09), lambda r: linear_effect(r, 1_000, s), sv.OLS("z ~ e"))
     yield Case("overall interval covers, OLS, n = 1,000", 1000, run, least=0.93)
-
-
-def main(share: float, only: str) -> None:
-    print("| Outcome | Samples | Measured | Required |\n| --- | ---: | ---: | --- |")
-    for seed, case in enumerate([*false_alarms(), *power(), *wrong_stable(), *accuracy()]):
-        if only not in case.label:
-            continue
-        random, samples = np.random.default_rng(seed), max(int(case.samples * share), 1)
-        value = float(np.mean([case.trial(random) for _ in range(samples)]))
-        bounds = [
-            f"{sign} {each:g}"
-            for sign, each in (("≥", case.least), ("≤", case.most))
-            if np.isfinite(each)
-        ]
-        missed = "" if case.least <= value <= case.most else " **missed**"
-        print(
-            f"| {case.label} | {samples} | {value:.3f} | {', '.join(bounds)}{missed} |", flush=True
-        )
-    print()
-    boundary.print_table(max(int(BOUNDARY_SAMPLES * share), 1), only)
-    print()
-    hidden.print_table(max(int(HIDDEN_SAMPLES * share), 1), only)
-
-
-if __name__ == "__main__":
-    with threadpool_limits(1):
-        main(float(sys.argv[1]) if sys.argv[1:] else 1.0, " ".join(sys.argv[2:]))

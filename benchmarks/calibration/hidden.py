@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 import svengine as sv
-from benchmarks.boundary import CUTOFF
+from benchmarks.calibration.boundary import CUTOFF
 
 _POPULATION = 100_000
 _PERCENTILES = ndtri((np.arange(100) + 0.5) / 100)

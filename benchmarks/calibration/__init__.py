@@ -1,0 +1,1 @@
+"""Seeded simulations of how often verdicts and intervals are right."""
