@@ -33,6 +33,8 @@ CAUTIOUS_SHARE = 0.1
 HALFWAY_DISTANCE = 5.0  # a target at this distance counts as halfway from near to far
 CHANGE_BY_CHANCE = 2.0  # standard errors; a smaller predicted change is taken for noise
 ENOUGH_COVARIATES = 5  # that matter; agreeing in fewer narrows a forecast only in part
+# A transfer has no cells at hand, and binning more rows would take as long as all the rest.
+MOST_BINNED_ROWS = 250_000
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(15)  # Gauss–Hermite, over log k
 _WEIGHTS /= _WEIGHTS.sum()
@@ -48,7 +50,9 @@ def forecast_study(
 ) -> Forecast:
     """The forecast of a fitted estimand. Without a usable error it is one of ignorance."""
     if not problem.error_note:
-        made = forecast_from(profile_of(problem, estimand, directions), threshold, expect, shift)
+        draw = shift is not None and problem.sample.size > MOST_BINNED_ROWS
+        profile = profile_of(problem, estimand, directions, draw)
+        made = forecast_from(profile, threshold, expect, shift)
         return replace(made, shown_as=problem.quantity.shown_as)
     low, high = estimand.limits
     estimate, family = problem.estimate, problem.quantity.family

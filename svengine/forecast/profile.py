@@ -82,11 +82,16 @@ class Shift:
         return replace(self, change=slope * self.change, change_error=slope * self.change_error)
 
 
-def profile_of(problem: Problem, estimand: Estimand, along: Iterable[Cells | str] = ()) -> Profile:
-    """Look `along` these directions and the estimand's covariates. The error has to be usable."""
+def profile_of(
+    problem: Problem, estimand: Estimand, along: Iterable[Cells | str] = (), draw: bool = False
+) -> Profile:
+    """Look `along` these directions and the estimand's covariates. The error has to be usable.
+
+    With `draw`, look only at a seeded draw of the rows.
+    """
     sample, quantity = problem.sample, problem.quantity
     unit, error = _unit(problem), problem.safe_std_error
-    subgroups = Subgroups(problem, estimand, along)
+    subgroups = Subgroups(problem, estimand, along, draw)
     family = quantity.family
     if family == "coefficient" and subgroups.are_arms_alike():
         family = "effect"

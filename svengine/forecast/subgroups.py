@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
-from svengine.arrays import TINY, Floats, Ints, mean_square, sums_by
+from svengine.arrays import TINY, Floats, Ints, blocks, mean_square, sums_by
 from svengine.data.directions import Cells, make_cells
 from svengine.data.sample import Sample
 from svengine.errors import TooLargeError
@@ -18,7 +18,7 @@ from svengine.problem import Problem
 GROUPS, CURVE_GROUPS = 5, 20
 HALF_TRUSTED_ROWS = 100  # curvature counts half at so many, since a small study's is mostly luck
 MOST_VARIABLES = 4  # their sum counts up to so many times the strongest, so copies do not pile up
-MOST_ROWS, DRAWN_ROWS = 50_000, 20_000  # of a larger study, so many tell the forecast as much
+DRAWN_ROWS = 20_000  # on average; so many tell the forecast nearly as much as all do
 _SEED = 874_120_563  # not one that users choose, or the draw would follow a simulated column
 _ROUNDING = 1e-18  # of a variance; along a trial's arm the cells agree exactly, with no noise
 _BALANCE_LEVEL = 0.01  # of the test that two arms differ in their covariates
@@ -42,11 +42,11 @@ class Variable(NamedTuple):
         return groups
 
     def as_number(self) -> Floats:
-        """Each row's standardised rank or, among unordered levels, whether it has the commonest."""
+        """Each cell's standardised rank or, among unordered levels, whether it is the commonest."""
         shares = self.shares
         scores = _ranks(shares) if self.ordered else 1.0 * (shares == shares.max())
         scores -= shares @ scores
-        return (scores / (np.sqrt(shares @ scores**2) or 1.0)).take(self.codes)
+        return np.asarray(scores / (np.sqrt(shares @ scores**2) or 1.0))
 
 
 class Subgroups:
@@ -55,12 +55,18 @@ class Subgroups:
     The covariates always count, so that naming few directions cannot narrow a forecast.
     """
 
-    def __init__(self, problem: Problem, estimand: Estimand, along: Iterable[Cells | str]) -> None:
+    def __init__(
+        self, problem: Problem, estimand: Estimand, along: Iterable[Cells | str], draw: bool
+    ) -> None:
+        """With `draw`, only a seeded draw of the rows is looked at, which their order changes."""
         self.problem, sample = problem, problem.sample
-        self.rows, self.chances = _draw_rows(problem)
-        self.weights = sample.base[self.rows] / self.chances
-        self.weights /= self.weights.sum()
-        if sample.size > MOST_ROWS:
+        self.rows: Ints | slice = slice(None)
+        self.chances: Floats | float = 1.0
+        self.weights = sample.base
+        if draw:
+            self.rows, self.chances = _draw_rows(problem)
+            self.weights = sample.base[self.rows] / self.chances
+            self.weights /= self.weights.sum()
             counts = None if sample.counts is None else sample.counts[self.rows]
             frame = sample.frame.take(sample.positions[self.rows])
             sample = Sample(frame, None, self.weights, counts)
@@ -101,8 +107,12 @@ class Subgroups:
         assert information is not None
         own = curves @ np.maximum(self._explained(information, covariates, CURVE_GROUPS), 0.0)
         scores, noise = self._scores(residuals)
-        numbers = np.array([each.as_number() for each in covariates])
-        products = ((numbers * scores) @ numbers.T)[np.triu_indices(len(numbers), 1)]
+        numbers = [(each.as_number(), each.codes) for each in covariates]
+        products = np.zeros((len(numbers), len(numbers)))
+        for rows in blocks(len(scores), len(numbers)):
+            part = np.array([of_cell.take(codes[rows]) for of_cell, codes in numbers])
+            products += (part * scores[rows]) @ part.T
+        products = products[np.triu_indices(len(numbers), 1)]
         pair = np.median(products**2) - noise if products.size else 0.0
         parts = np.array([typical**2, own, pair])
         return float(_MISFIT_WEIGHTS @ np.clip(parts, 0.0, _MOST_MISFIT))
@@ -121,8 +131,8 @@ class Subgroups:
 
     def _add(self, name: str, cells: Cells, codes: Ints) -> None:
         if not cells.untestable:
-            codes = codes.astype(np.intp)
-            shares = sums_by(codes, self.weights, len(cells.shares))
+            whole = len(codes) == len(cells.codes)
+            shares = cells.shares if whole else sums_by(codes, self.weights, len(cells.shares))
             self.variables[name] = Variable(codes, shares, cells.ordered)
 
     def _scores(self, values: Floats) -> tuple[Floats, float]:
@@ -145,11 +155,9 @@ class Subgroups:
         return np.array(found)
 
 
-def _draw_rows(problem: Problem) -> tuple[Ints | slice, Floats | float]:
+def _draw_rows(problem: Problem) -> tuple[Ints, Floats]:
     """Rows, and each one's chance of being drawn. Influential ones, as of rare events, are kept."""
     sample = problem.sample
-    if sample.size <= MOST_ROWS:
-        return slice(None), 1.0
     sizes = 1 + np.abs(problem.influence) / (problem.model.scale or 1.0)
     chances = sample.base * sizes * (DRAWN_ROWS / 2)
     rows = np.flatnonzero(np.random.default_rng(_SEED).random(sample.size) < chances)

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 import svengine as sv
 from svengine.forecast import Profile, forecast_from
 from svengine.forecast.constants import FITTED
+from svengine.forecast.profile import profile_of
+from svengine.problem import prepare
 
 
 def table(n=2_000, seed=0, modifier=0.0):
@@ -82,12 +84,18 @@ def test_an_adjusted_comparison_is_an_effect_only_if_its_arms_are_alike():
     assert forecast(frame.assign(z=frame.z + frame.t), adjusted).family == "coefficient"
 
 
-def test_the_rows_drawn_from_a_large_study_keep_its_rare_events(monkeypatch):
-    frame = table(60_000).eval("y = unrelated + 0.5 * z > 3.4")
-    drawn = forecast(frame, sv.Mean("y"), ["z"], threshold=0.01).profile
-    monkeypatch.setattr("svengine.forecast.subgroups.MOST_ROWS", np.inf)
-    whole = forecast(frame, sv.Mean("y"), ["z"], threshold=0.01).profile
+def test_the_rows_drawn_from_a_large_study_keep_its_rare_events():
+    problem = prepare(table(60_000).eval("y = unrelated + 0.5 * z > 3.4"), sv.Mean("y"))
+    drawn, whole = (profile_of(problem, sv.Mean("y"), ["z"], draw) for draw in (True, False))
     assert drawn != whole and drawn.subgroups == pytest.approx(whole.subgroups, rel=0.05)
+
+
+def test_a_large_audit_is_the_same_shuffled_or_counted():
+    rows, estimand = table(60_000)[["x", "z", "y"]].round(), sv.OLS("y ~ x + z", "x")
+    counted = rows.value_counts().reset_index()
+    expected = forecast(counted, estimand, weights="count", weight_kind="frequency")
+    for frame in (rows, rows[::-1]):
+        assert width(forecast(frame, estimand)) == pytest.approx(width(expected), rel=1e-9)
 
 
 def test_an_intercept_far_from_the_rows_moves_less_than_its_influence():
