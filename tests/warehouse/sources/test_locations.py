@@ -57,6 +57,8 @@ def test_a_streaming_sink_has_only_the_files_in_its_log(folder, path):
     (folder / "site=b" / "0.parquet").rename(folder / "site=b" / "part-left.parquet")
     assert values(load(path).frame()) == {"y": [9, 2], "site": ["a", "b"]}
     assert values(load(folder / "site=b").frame()) == {"y": [2]}
+    parquet(folder / "site=b" / "backfill.parquet", y=[7])
+    assert values(load(folder.rename(folder.with_name("table=t"))).frame())["y"] == [9, 7, 2]
 
 
 def test_a_link_to_a_partition_does_not_double_its_rows(folder, path):

@@ -99,12 +99,15 @@ def _walk(place: Place, pattern: Sequence[str], above: frozenset[Place]) -> Iter
 def _committed(found: set[Place]) -> set[Place]:
     """Without the files that a Spark streaming sink wrote in a batch that failed and was redone.
 
-    Its log, above any partitions, lists the others. Each file's name is unique.
+    Its log, above any partitions, lists the others. Each file's name is unique. One that is not
+    named as Spark names them was put there by someone else, and stays.
     """
     by_folder = defaultdict(list)
-    for place in found:
-        above = (each for each in place.parents if "=" not in each.name)
-        by_folder[next(above, place.parents[0])].append(place)
+    for place in (each for each in found if each.name.startswith("part-")):
+        for folder in place.parents:
+            by_folder[folder].append(place)
+            if "=" not in folder.name:
+                break
     for folder, places in by_folder.items():
         if (log := folder / "_spark_metadata").is_dir():
             batches = (each for each in log.iterdir() if _SPARK_BATCH.fullmatch(each.name))
