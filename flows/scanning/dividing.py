@@ -1,5 +1,8 @@
 """Which sources a [[studies]] table is read as: one, or one for each file or partition."""
 
+import os
+import re
+from collections.abc import Mapping
 from pathlib import PurePath
 from urllib.parse import unquote
 
@@ -58,7 +61,9 @@ def _file_for_each_value(source: Source, files: list[Source]) -> Division | None
         return None
     studies: dict[str, Source] = {}
     bad: dict[str, str] = {}
-    for file in files:
+    top = os.path.commonpath([file.path for file in files])
+    names, held = [os.path.relpath(file.path, top) for file in files], {}
+    for name, file in zip(names, files, strict=True):
         try:
             values = list(load_study(file, []).parts)
         except TransientReadError:
@@ -70,10 +75,30 @@ def _file_for_each_value(source: Source, files: list[Source]) -> Division | None
             continue
         if len(values) != 1 or folded(values[0]) in studies:
             return None
+        held[name] = values[0]
         own = {"name": f"{source.name}/{values[0]}", "split_by": None}
         studies[folded(values[0])] = file.model_copy(update=own)
     if len(studies) < 2:  # too few to show the layout
         return None
+    if any(named_alike(name, held) for name in names if name not in held):
+        return None
     if bad and not {each.name for each in studies.values()} <= {file.name for file in files}:
         bad = {source.name: " ".join(bad.values())}  # a file's name does not tell its study
     return list(studies.values()), bad
+
+
+def named_alike(file: str, held: Mapping[str, str]) -> list[str]:
+    """The values whose rows a file may hold, since it is named for them as their own files are.
+
+    Args:
+        file: The name of a file that cannot be read.
+        held: By the name of each other file, the one value that it holds.
+
+    >>> named_alike("site28_late.csv", {"site2.csv": "2", "site28.csv": "28"})
+    ['28']
+    """
+    return [v for own, v in held.items() if _words(v) in _words(file) and _words(v) in _words(own)]
+
+
+def _words(text: str) -> str:
+    return " ".join(["", *re.findall(r"\d+|[^\W\d_]+", folded(text)), ""])

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from flows.scanning.catalog import Request, Scanned, scan
-from flows.scanning.dividing import NO_VALUE
+from flows.scanning.dividing import NO_VALUE, named_alike
 from svengine.errors import DataError
 from warehouse.errors import EmptyError, SourceError, TransientReadError
 from warehouse.sources import MISSING_PART, Source, file_names, load_study
@@ -100,11 +100,15 @@ def _parts_in(source: Source, name: str, files: dict[str, _File]) -> Collection[
         if equals and key == column:
             beside = (parts for other, parts in read.items() if folder in other.split("/"))
             return next(beside, [MISSING_PART if value in NO_VALUE else unquote(value)])
-    # Where each value has a file to itself, so has the one that is missed.
+    # Where each value has a file to itself, so has the one that is missed, unless its name
+    # says that it has more rows of one of them.
     values = [folded(part) for parts in read.values() for part in parts]
     if not 2 <= len(read) == len(values) == len(set(values)):
         return None
-    if all(folded(_stem(other)) == folded(part) for other, [part] in read.items()):
+    held = {other: part for other, [part] in read.items()}
+    if continued := named_alike(name, held):
+        return continued
+    if all(folded(_stem(other)) == folded(part) for other, part in held.items()):
         return [_stem(name)]
     return []
 

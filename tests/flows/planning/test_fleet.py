@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 from flows.planning.check import check_spec
+from flows.scanning.reading import read_catalog
+from flows.spec import load_spec
 from reports.site import build_report
 from tests.flows.helpers import read, write_spec
 from tests.flows.planning.helpers import audit, estimates, experiment
@@ -318,3 +320,19 @@ def test_only_the_rare_levels_that_a_term_shows_are_listed_for_the_pages(tmp_pat
     write_spec(tmp_path, spec, a=rows)
     audit(tmp_path)
     assert list(read(tmp_path, "FROM store.run_rare_levels").level) == ["astronaut"]
+
+
+@pytest.mark.parametrize("division", ["split", "value"])
+@pytest.mark.parametrize("late", ["site28_late.parquet", "28/more.parquet", "2025/site28.parquet"])
+def test_an_unreadable_file_fails_the_part_that_it_is_named_for(tmp_path, division, late):
+    write_spec(tmp_path, FLEET.format(path="data", division=DIVISIONS[division], pool="false"))
+    (file := tmp_path / "data" / late).parent.mkdir(parents=True)
+    file.write_bytes(b"PAR1")
+    os.utime(file, (0, 0))
+    for site in (2, 28):
+        experiment(control=0, popup=1).assign(id=site).to_parquet(
+            tmp_path / "data" / f"site{site}.parquet"
+        )
+    catalog = read_catalog(load_spec(tmp_path / "audit.toml"), None)
+    assert [rows.name for rows in catalog.slices()] == ["tests/2"]
+    assert late in catalog.unreadable["tests/28"]
