@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import svengine as sv
 from flows.planning.jobs import Problem, Subject
-from flows.planning.terms import Outline, compared_columns
+from flows.planning.terms import Outline, compared_columns, treated_in
 from flows.scanning.catalog import Coding, Slice
 from svengine.data.arms import control_first, level_label, named_control
 from svengine.display import format_list
@@ -61,17 +61,23 @@ def missing_arms(
                 "control. If it is, name it so, as `derive` can."
                 if control
                 else f"The baseline of {column!r} is {stand_in!r}, which may not be the control. "
-                f"Name the control with `control`, or in a formula as C({column}, Treatment(...))."
+                "Name the control with `control`, or in a formula as "
+                f"C({_in_formula(column)}, Treatment(...))."
             )
             reasons.append((study, reason))
         for study, reason in reasons:
             yield Problem(Subject(study, None, found.spec.name, None), reason, "skipped", True)
 
 
+def _in_formula(column: str) -> str:
+    return column if column.isidentifier() else f"`{column}`"
+
+
 def _codes_as_amounts(column: str) -> str:
+    name = _in_formula(column)
     return (
         f"The formula takes the codes in {column!r} for amounts, and a slope over them can hide a "
-        f"bad arm. Write C({column}, Treatment(0)) with the control's code, or I({column}) to "
+        f"bad arm. Write C({name}, Treatment(0)) with the control's code, or I({name}) to "
         "keep the slope."
     )
 
@@ -85,30 +91,34 @@ def _without_control(
     speaks for it. A study may have its own, shown by a name, or by custom or its file's order if
     no other study treats that arm.
     """
-    keys, named = found.spec.arguments, " ".join(found.spec.terms or ())
-    has_formula = hasattr(found.estimand, "formula")
-    holds_arms = has_formula or column in found.estimand.categorical  # not so a label, or an event
-    if not holds_arms or column in found.self_coded or "control" in keys:
+    keys, has_formula = found.spec.arguments, hasattr(found.estimand, "formula")
+    if has_formula:  # a level's own mean, or one level less another, needs no baseline
+        terms = {term for rows in wholes for term in found.terms[rows.name].wanted}
+        has_control = any(len(treated_in(term, column)) == 1 for term in terms)
+    else:  # nor does a label, or an event
+        has_control = column in found.estimand.categorical
+    if not has_control or column in found.self_coded or "control" in keys:
         return
+    named = {level for term in found.spec.terms or () for level in treated_in(term, column)}
+    named |= {level_label(keys["treated"])} if "treated" in keys else set()
     arms = {
         rows.name: [*map(level_label, levels)]
         for rows in wholes
         if len(levels := found.levels[rows.name].get(column, ())) > 1
     }
     if not has_formula:  # the other kinds put their arms in order themselves
-        last = level_label(keys.get("treated"))
-        arms = {name: control_first(sorted(own, key=last.__eq__)) for name, own in arms.items()}
+        arms = {n: control_first(sorted(own, key=named.__contains__)) for n, own in arms.items()}
     ordered = {rows.name for rows in wholes if column in rows.study.ordered}
     marked = {n for n, own in arms.items() if n in ordered or own[0].lower() in _CUSTOMARY_CONTROLS}
     uses = Counter([*(named_control(each) or each[0] for each in arms.values()), *before])
     usual = max(uses, key=lambda arm: (bool(named_control([arm])), uses[arm]), default="")
-    names_treated = "treated" in keys or "[" in named
-    if not (names_treated or named_control([usual]) or usual in {arms[n][0] for n in marked}):
+    vouched_for = {own[0] for n, own in arms.items() if n in marked or named >= set(own[1:])}
+    if not (named_control([usual]) or usual in vouched_for):
         usual = ""
     treated = {arm for each in arms.values() for arm in each[1:]}
     for study, own in arms.items():
         if control := named_control(own):
-            is_sound = own[0] == control or f"[T.{control}]" in named
+            is_sound = own[0] == control or control in named
         else:
             is_sound = own[0] == usual or (study in marked and own[0] not in treated)
         if not is_sound:

@@ -94,10 +94,12 @@ def outline(
         found.by_name |= {
             name for name, each in shared.items() if named_control(each) == each[0] != min(each)
         }
+        # Codes mean something only within a study: 1 is treated beside 0, and a control beside 2.
+        leading = {n: each for n, each in shared.items() if formula or isinstance(each[0], str)}
         alike: dict[str, list[Slice]] = defaultdict(list)
         in_common = repr([shared.get(name) for name in deciding])
         for rows in group:
-            levels = found.levels[rows.name] = _baselines_first(own[rows.name], shared, needed)
+            levels = found.levels[rows.name] = _baselines_first(own[rows.name], leading, needed)
             # A column may hold text in one study and numbers in another, which gives other terms.
             kinds = repr([*map(rows.study.columns.get, coding.columns)])
             signature = in_common if formula else repr([*map(levels.get, deciding)])
@@ -115,7 +117,7 @@ def _baselines_first(own: Mapping[str, Listing], shared: Levels, needed: list[st
     """A study's own levels, so that no other study's can affect it, after the shared baseline."""
     levels = {}
     for name, listing in own.items():
-        baseline = shared[name][0]
+        baseline = shared.get(name, listing.levels)[0]
         is_alike = isinstance(baseline, str) == isinstance(listing.levels[0], str)
         first = [baseline] if baseline in listing.levels or (is_alike and name in needed) else []
         levels[name] = list(dict.fromkeys(first + listing.levels))
@@ -175,6 +177,16 @@ def _without_levels(term: str) -> str:
 
 def _levels_in(term: str) -> list[str]:
     return _NAMED_LEVEL.findall(_CODING.sub(r"\1", term))
+
+
+def treated_in(term: str, column: str) -> set[str]:
+    """The column's levels that a term compares with the baseline.
+
+    >>> treated_in("C(arm)[T.b]:os[T.web]", "arm")
+    {'b'}
+    """
+    level = rf"(?<!\w){re.escape(column)}(?=\[T\.){_NAMED_LEVEL.pattern}"
+    return set(re.findall(level, _CODING.sub(r"\1", term).replace("`", "")))
 
 
 def _sample(rows: Selection, coding: Coding) -> pd.DataFrame:

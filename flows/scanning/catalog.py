@@ -243,7 +243,7 @@ def _coded_arms(study: Study, kinds: Mapping[str, str]) -> Iterator[tuple[str | 
     ):
         values = study.arrays[name].to_numpy(zero_copy_only=False)
         is_code = (values > 1) | (values < 0)
-        if is_code.any():
+        if is_code.any() and not (values[is_code] % 1).any():  # fractions are amounts
             yield None, name
             yield from ((p, name) for p in study.parts if is_code[study.parts[p]].any())
 

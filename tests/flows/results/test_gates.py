@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from tests.flows.helpers import write_spec
-from tests.flows.planning.helpers import audit, experiment
+from tests.flows.planning.helpers import audit, estimates, experiment
 
 GUARDRAIL = """
 name = "latency"
@@ -101,6 +101,33 @@ def test_a_slope_over_the_codes_of_arms_passes_only_if_it_is_asked_for(tmp_path,
     keys = f'kind = "ols"\nformula = "y ~ {formula}"\npool = false'
     slow = coded(100, 130, 100)
     assert tripping(tmp_path, keys, slow=slow, fine=coded(100, 101, 100)) == tripped
+
+
+def test_fractions_are_no_codes(tmp_path):
+    keys = 'kind = "ols"\nformula = "y ~ arm"'
+    assert not tripping(tmp_path, keys, doses=coded(100, 101, 102).eval("arm = arm * 2.5"))
+
+
+def test_each_study_takes_its_own_least_code_for_the_control(tmp_path):
+    tripping(tmp_path, KINDS["ate"], a=coded(0, 5), b=coded(0, 5, first=1), c=coded(0, 5, first=1))
+    assert set(estimates(audit(tmp_path)).values()) == {5}
+
+
+@pytest.mark.parametrize(
+    ("formula", "terms", "trips"),
+    [
+        ("arm + os", '"arm", "os[T.web]"', True),
+        ("arm", '"arm[T.video]"', True),  # which leaves two that may be the control
+        ("arm", '"arm[T.video]", "arm[T.popup]"', False),
+        ("arm", '"arm[T.video] - arm[T.popup]"', False),
+        ("0 + arm", '"arm"', False),
+    ],
+)
+def test_terms_show_the_control_only_if_they_leave_one_arm(tmp_path, formula, terms, trips):
+    keys = f'kind = "ols"\nformula = "y ~ {formula}"\nterms = [{terms}]'
+    assert (
+        bool(tripping(tmp_path, keys, one=experiment(rows=30, banner=0, popup=1, video=1))) == trips
+    )
 
 
 @pytest.mark.parametrize("control", ["control", "old"])
