@@ -269,8 +269,8 @@ def _crossing(audit: Audit, notation: Notation) -> str:
 def _collect(audit: Audit, rows: float) -> str:
     """More rows of the same clusters would tell little."""
     clustered = audit.problem is not None and audit.problem.sample.clusters is not None
-    where = ", from new clusters" * clustered
-    return f"Collect about {_rounded(rows)} rows in all (now {audit.n:,}){where}"
+    where = "; add them in new clusters" * clustered
+    return f"Collect about {_rounded(rows)} rows in all (now {audit.n:,}{where})"
 
 
 def _rounded(rows: float) -> str:
