@@ -89,7 +89,7 @@ def shift_curve(
 
     Args:
         df, estimand, along, threshold, weights, cluster, bins, weight_kind, strata,
-            ratio_threshold: As in `s_value`, which has the reference.
+            ratio_threshold: As in `s_value`.
         kl: The budgets. By default there are 20, from 0 to a little past the one that reaches the
             threshold.
 
@@ -97,6 +97,8 @@ def shift_curve(
     >>> rows = pd.DataFrame({"old": [0, 0, 1, 1] * 50, "y": [-2, 0, 2, 4] * 50})
     >>> sv.shift_curve(rows, sv.Mean("y"), "old", kl=[0, 1]).upper.round(3).tolist()
     [1.0, 3.0]
+
+    Reference: Gupta and Rothenhäusler (2023), as for `s_value`.
     """
     budgets = None if kl is None else _budgets(kl)
     problem = prepare(df, estimand, weights, cluster, weight_kind, strata)
@@ -131,7 +133,7 @@ def audit(
 
     Args:
         df, estimand, threshold, weights, cluster, weight_kind, bins, strata, ratio_threshold: As in
-            `s_value`, which has the equation and the reference.
+            `s_value`, which has the equation.
         directions: Each is an `along` of `s_value`. By default, the estimand's covariates.
         curves: Whether to trace the shift curves too. The verdict does not need them.
         expect: "above" or "below": the side of the threshold that the estimate has to be on.
@@ -142,6 +144,9 @@ def audit(
     >>> result = sv.audit(rows, sv.Mean("y"), directions=["old"])
     >>> result.verdict, result.worst_direction
     ('fragile', 'old')
+
+    Reference: Gupta and Rothenhäusler (2023), as for `s_value`. docs/method.md has the verdicts'
+    rules, and docs/forecast.md the forecast's model.
     """
     problem = prepare(df, estimand, weights, cluster, weight_kind, strata)
     threshold = estimand.threshold_from(threshold, ratio_threshold)
@@ -170,14 +175,17 @@ def audit_terms(
     A term that fails gets its error in place of an audit, and does not stop the others.
 
     Args:
-        terms: By default, all but the intercept. The other arguments, and the reference, are those
-            of `audit`.
+        df, estimand, directions, curves, threshold, expect, weights, cluster, weight_kind, bins,
+            cutoff, strata, ratio_threshold: As in `audit`.
+        terms: By default, all but the intercept.
 
     >>> import pandas as pd, svengine as sv
     >>> rows = pd.DataFrame({"g": list("abc") * 20, "y": [0, 1, 5, 2, 3, 7] * 10})
     >>> audits = sv.audit_terms(rows, sv.OLS("y ~ g"))
     >>> {term: round(each.estimate, 6) for term, each in audits.items()}
     {'g[T.b]': 1.0, 'g[T.c]': 5.0}
+
+    Reference: Gupta and Rothenhäusler (2023), as for `s_value`.
     """
     sample = sample_for(df, estimand, weights, cluster, weight_kind, strata)
     threshold = estimand.threshold_from(threshold, ratio_threshold)
@@ -210,6 +218,8 @@ def terms(df: Table, estimand: Estimand) -> list[str]:
     >>> rows = pd.DataFrame({"arm": ["banner", "control", "popup"], "y": [1, 2, 3]})
     >>> sv.terms(rows, sv.OLS("y ~ arm"))
     ['arm[T.banner]', 'arm[T.popup]']
+
+    Reference: docs/python.md, "Formulas", for how terms are named.
     """
     return estimand.terms(sample_for(df, estimand))
 

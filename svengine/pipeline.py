@@ -50,24 +50,18 @@ def run_spec(
 
     Called inside a Prefect flow, the run is a subflow of it. The subflow fails if a unit does or a
     gate trips, and the summary is returned all the same, so that the caller decides what follows.
+    If no run could be stored, as when the spec is wrong, `SvengineError` is raised.
 
-    Parameters
-    ----------
-    spec
-        The path of an audit.toml.
-    out, workers, dask, force, fail_on
-        As the command's options of those names. `fail_on` is one gate, or several.
+    Args:
+        spec: The path of an audit.toml.
+        out, workers, dask, force: As the command's options of those names.
+        fail_on: One gate, or several.
 
-    Raises
-    ------
-    SvengineError
-        If no run could be stored, as when the spec is wrong.
-
-    Examples
-    --------
     >>> run_spec("no such audit.toml")
     Traceback (most recent call last):
     svengine.errors.SvengineError: Cannot read the spec no such audit.toml: there is no such file.
+
+    Reference: docs/scheduling.md, "As a subflow of your own flow".
     """
     parent, settings = _calling_flow()
     installed = str(Path(__file__).parents[1])  # first, so that `flows` means ours

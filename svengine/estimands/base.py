@@ -213,7 +213,8 @@ class Estimand(ABC):
 class OptionalArms(Estimand):
     """A quantity of all the rows or, given a column `arm`, its difference between two arms.
 
-    A subclass gives `outcomes` in place of `columns`.
+    A subclass gives `outcomes` in place of `columns`, and has the fields `arm` and `control`, both
+    None by default. Its `bind` gets the two groups, or None, from `arms`.
     """
 
     arm: str | None
