@@ -77,9 +77,11 @@ class _Planner:
     ) -> None:
         self.transfer, self.cache = transfer, cache
         self.spec = spec.estimand(transfer.estimand)
-        self.source = catalog.find(transfer.source)
+        own = catalog.of(spec, self.spec)  # which has the parts that a bad column spares
+        is_own = spec.locate(transfer.source)[0] in own.studies
+        self.source = (own if is_own else catalog).find(transfer.source)
         self.target = _find_target(spec, transfer, catalog)
-        fellows = catalog.of(spec, self.spec).slices() if self.spec.pool else []
+        fellows = own.slices() if self.spec.pool else []
         slices = {each.name: each for each in (*fellows, self.source)}
         earlier = cache.baselines[self.spec.name]
         named = transfer.terms or self.spec.terms
