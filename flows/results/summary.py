@@ -59,9 +59,7 @@ class Summary:
         return [
             (
                 *(str(row[name]) for name in ("rank", "study", "estimand", "term", "verdict")),
-                _estimate(row, "estimate_low", "estimate_high"),
-                format_chance(row["p_holds"]),
-                _tolerance(row["tolerance"]),
+                *_figures(row),
                 _headline(row),
             )
             for row in wholes[:count]
@@ -210,8 +208,13 @@ def _headline(row: Row) -> str:
     return row.get("headline") or row["reason"]
 
 
-def _estimate(row: Row, low: str, high: str) -> str:
-    return Notation(row["shown_as"]).estimate(row["estimate"], row[low], row[high])
+def _figures(row: Row) -> tuple[str, str, str]:
+    """A unit's estimate, chance and tolerance. As in the report, they need a usable error."""
+    notation = Notation(row["shown_as"])
+    interval = row["estimate"], row["estimate_low"], row["estimate_high"]
+    if row["error_note"]:
+        return notation.within(*interval), MISSING, MISSING
+    return notation.estimate(*interval), format_chance(row["p_holds"]), _tolerance(row["tolerance"])
 
 
 def _tolerance(value: float | None) -> str:
@@ -223,7 +226,8 @@ def _tolerance(value: float | None) -> str:
 def _pool_line(row: Row) -> str:
     notation = Notation(row["shown_as"])
     scale = f" ({row['shown_scale']})" if row["shown_scale"] else ""
-    text = f"{_estimate(row, 'ci_low', 'ci_high')}{scale} over {row['k']:,} studies."
+    pooled = notation.estimate(row["estimate"], row["ci_low"], row["ci_high"])
+    text = f"{pooled}{scale} over {row['k']:,} studies."
     if row["p_holds"] is not None:
         side = notation.side(row["forecast_side"] == "above", row["threshold"])
         text += (
