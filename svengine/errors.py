@@ -28,6 +28,10 @@ class AbsentLevelError(NotEstimableError):
     """The term's level, or the baseline that it is compared with, is not in these rows."""
 
 
+class NamedLevelError(AbsentLevelError):
+    """The absent level is one that the caller named, as a control or an event, perhaps wrongly."""
+
+
 class TooLargeError(DataError):
     """The job is past a stated limit."""
 

@@ -1,5 +1,6 @@
 """A guardrail answers for every arm of a whole study, each against a real control."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -97,7 +98,7 @@ def _without_control(
         has_control = any(len(treated_in(term, column)) == 1 for term in terms)
     else:  # nor does a label, or an event
         has_control = column in found.estimand.categorical
-    if not has_control or column in found.self_coded or "control" in keys:
+    if not has_control or "control" in keys or _names_baseline(found.estimand, column):
         return
     named = {level for term in found.spec.terms or () for level in treated_in(term, column)}
     named |= {level_label(keys["treated"])} if "treated" in keys else set()
@@ -123,3 +124,9 @@ def _without_control(
             is_sound = own[0] == usual or (study in marked and own[0] not in treated)
         if not is_sound:
             yield study, own[0], "" if control or usual in own else usual
+
+
+def _names_baseline(estimand: sv.Estimand, column: str) -> bool:
+    """As C(arm, Treatment("a")) and C(arm, levels=[...]) do, but not C(arm, Treatment())."""
+    formula = getattr(estimand, "formula", "").replace("`", "")
+    return bool(re.search(rf"C\(\s*{re.escape(column)}\s*,[^()]*(\[|\(\s*[^)\s])", formula))

@@ -12,6 +12,7 @@ from flows.planning.result_cache import ResultCache
 from flows.results.ranking import RANKED_BY, rank_units
 from flows.scanning.catalog import Catalog, Slice
 from flows.spec import Spec
+from svengine.errors import NamedLevelError
 from warehouse.results.store import store_run
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "formulaic", "scikit-learn", "duckdb", "prefect")
@@ -82,10 +83,15 @@ def _problems(stage: Stage, cache: ResultCache) -> Iterator[Problem]:
     yield from stage.problems
     wanted = [entry for entry in stage.entries if entry.role != "unlisted"]
     audited = {e.subject._replace(term=None) for e in wanted if e.key not in cache.troubles}
+    with_results = {subject.estimand for subject in audited}
     for entry in wanted:
         if not (trouble := cache.troubles.get(entry.key)):
             continue
-        if not isinstance(trouble, entry.excuses):
+        # A level that every study lacks is mistyped, and must not end in a green run of nothing.
+        is_typo = (
+            isinstance(trouble, NamedLevelError) and entry.subject.estimand not in with_results
+        )
+        if is_typo or not isinstance(trouble, entry.excuses):
             yield Problem(entry.subject, str(trouble), "failure", entry.guardrail)
             continue
         # A guardrail on every arm does not miss one that only other studies have.

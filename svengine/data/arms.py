@@ -10,7 +10,7 @@ import pandas as pd
 
 from svengine.arrays import Floats, Ints, sums_by
 from svengine.data.sample import Sample
-from svengine.errors import AbsentLevelError, DataError, NotEstimableError, did_you_mean
+from svengine.errors import DataError, NamedLevelError, NotEstimableError, did_you_mean
 
 Level: TypeAlias = str | int | float | bool
 
@@ -90,7 +90,7 @@ def find_level(levels: Sequence[Any], wanted: Level, column: str, role: str) -> 
     if level_label(wanted) in labels:
         return labels.index(level_label(wanted))
     hint = did_you_mean(wanted, labels)
-    raise AbsentLevelError(f"No row has the {role} {wanted!r} in {column!r}. {hint}")
+    raise NamedLevelError(f"No row has the {role} {wanted!r} in {column!r}. {hint}")
 
 
 def two_arms(sample: Sample, column: str, control: Level | None = None) -> Arms:

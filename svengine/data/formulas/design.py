@@ -17,11 +17,7 @@ from svengine.data.formulas.transforms import FITTED_KEY, FittedBasis, Standardi
 from svengine.data.outcomes import as_outcome
 from svengine.data.sample import Sample
 from svengine.data.tables import as_numbers, is_quantity, read_column, require_finite
-from svengine.errors import (
-    ArgumentError,
-    DataError,
-    TooLargeError,
-)
+from svengine.errors import ArgumentError, DataError, NamedLevelError, TooLargeError
 
 INTERCEPT = "Intercept"
 MAX_COLUMNS = 2_000  # a refit's cost grows with their cube
@@ -199,6 +195,8 @@ def _materialise(
                 )
             columns = {name: column.to_numpy(dtype=float) for name, column in built.items()}
         except (FormulaicError, TypeError, ValueError) as error:
+            if isinstance(error.__cause__, NamedLevelError):  # for which a study is skipped
+                raise NamedLevelError(f"In {formula.text!r}: {error.__cause__}") from None
             cause = formula.readable(str(error.__cause__ or error).splitlines()[0])
             raise DataError(
                 f"Cannot evaluate the formula {formula.text!r}. Details: {cause}"

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS
+from formulaic.transforms.contrasts import TreatmentContrasts
 from formulaic.utils.stateful_transforms import stateful_transform
 
 from svengine.arrays import Floats
+from svengine.data.arms import level_label
 from svengine.data.formulas.expressions import BARE_NUMPY
-from svengine.errors import DataError
+from svengine.errors import DataError, NamedLevelError, did_you_mean
 
 _WEIGHTS_KEY = "_weights"  # in the context; they sum to the number of observations
 FITTED_KEY = "fitted"  # in a transform's state, if the weights have a say in it
@@ -41,7 +43,8 @@ def context(weights: Floats | None) -> dict[str, Any]:
     return {name: getattr(np, name) for name in BARE_NUMPY} | own | bases | {_WEIGHTS_KEY: weights}
 
 
-def _categories(data: Any, *args: Any, levels: Any = None, **options: Any) -> Any:
+def _categories(data: Any, contrasts: Any = None, *, levels: Any = None, **options: Any) -> Any:
+    coding = contrasts() if callable(contrasts) else contrasts  # C(g, Treatment), as in patsy
     if levels is not None:
         values = pd.Series(data)
         unlisted = values[~values.isin(levels)]
@@ -50,7 +53,12 @@ def _categories(data: Any, *args: Any, levels: Any = None, **options: Any) -> An
                 f"levels={levels} leaves out {len(unlisted)} rows, such as those with "
                 f"{str(unlisted.iloc[0])!r}. List every level, or drop those rows."
             )
-    return TRANSFORMS["C"](data, *args, levels=levels, **options)
+    elif isinstance(coding, TreatmentContrasts) and coding != TreatmentContrasts():
+        labels = pd.Categorical(data).categories.tolist()
+        if coding.base not in labels:
+            hint = did_you_mean(coding.base, map(level_label, labels))
+            raise NamedLevelError(f"No row has the baseline {coding.base!r}. {hint}")
+    return TRANSFORMS["C"](data, coding, levels=levels, **options)
 
 
 @stateful_transform

@@ -230,6 +230,7 @@ def test_a_bad_file_of_a_split_table_costs_the_whole_and_its_own_part(tmp_path, 
         return file
 
     other = '[[estimands]]\nname = "x"\nkind = "mean"\ncolumn = "x"\nthreshold = 0\ncurves = false'
+    other += '\n[[transfers]]\nestimand = "effect"\nsource = "tests/a"\ntarget = "tests/b"'
     write_spec(
         tmp_path, FLEET.format(path="data", division=DIVISIONS["split"], pool="false") + other
     )
@@ -336,3 +337,13 @@ def test_an_unreadable_file_fails_the_part_that_it_is_named_for(tmp_path, divisi
     catalog = read_catalog(load_spec(tmp_path / "audit.toml"), None)
     assert [rows.name for rows in catalog.slices()] == ["tests/2"]
     assert late in catalog.unreadable["tests/28"]
+
+
+def test_a_part_without_the_baseline_that_a_formula_names_is_skipped(tmp_path):
+    spec = FLEET.format(path="*.parquet", division=DIVISIONS["split"], pool="false")
+    both, lacking = experiment(rows=30, old=0, new=1), experiment(rows=30, new=1, other=1)
+    spec = spec.replace("y ~ arm", "y ~ C(arm, Treatment('old'))")
+    write_spec(tmp_path, spec, a=both.assign(id="a"), b=lacking.assign(id="b"))
+    summary = audit(tmp_path)
+    assert not summary.failures
+    assert "No row has the baseline 'old'" in summary.skipped[-1]["reason"]

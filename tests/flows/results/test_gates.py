@@ -103,6 +103,12 @@ def test_a_slope_over_the_codes_of_arms_passes_only_if_it_is_asked_for(tmp_path,
     assert tripping(tmp_path, keys, slow=slow, fine=coded(100, 101, 100)) == tripped
 
 
+def test_the_terminal_gives_no_figure_that_rests_on_an_unusable_error(tmp_path):
+    write_spec(tmp_path, GUARDRAIL % '"arm"', one=FINE.head(201))
+    [(*_, estimate, chance, tolerance, _)] = audit(tmp_path).top(1)
+    assert "[" not in estimate and chance == tolerance == "–"
+
+
 def test_fractions_are_no_codes(tmp_path):
     keys = 'kind = "ols"\nformula = "y ~ arm"'
     assert not tripping(tmp_path, keys, doses=coded(100, 101, 102).eval("arm = arm * 2.5"))
@@ -121,6 +127,8 @@ def test_each_study_takes_its_own_least_code_for_the_control(tmp_path):
         ("arm", '"arm[T.video]", "arm[T.popup]"', False),
         ("arm", '"arm[T.video] - arm[T.popup]"', False),
         ("0 + arm", '"arm"', False),
+        ("C(arm, Treatment)", '"arm"', True),
+        ("C(arm, Treatment('banner'))", '"arm"', False),
     ],
 )
 def test_terms_show_the_control_only_if_they_leave_one_arm(tmp_path, formula, terms, trips):
@@ -187,3 +195,17 @@ def test_an_alert_says_whether_anything_is_wrong_and_what(tmp_path):
     headline = summary.ranking[0]["headline"]
     assert f"tests/two, slowdown, arm[T.new] (new): {headline}" in summary.message()
     assert "tests/one, slowdown, arm[T.new]: reversed, from 1.00 to 100" in summary.message()
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        KINDS["ate"] + '\ncontrol = "contrl"',
+        KINDS["ols"].replace("~ arm", "~ C(arm, Treatment('contrl'))"),
+        'kind = "mean"\ncolumn = "arm"\nevent = "contrl"',
+    ],
+)
+def test_a_level_that_no_study_has_is_a_failure(tmp_path, keys):
+    write_spec(tmp_path, GUARDRAIL.replace(OLS, keys), one=FINE)
+    [failure] = audit(tmp_path).failures
+    assert "Did you mean 'control'?" in failure["reason"]
