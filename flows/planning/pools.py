@@ -27,9 +27,7 @@ class PoolJob(Job):
     moderators: Attributes | None
     claim: dict[str, Any]
 
-    def run(
-        self,
-    ) -> Outcomes:
+    def run(self) -> Outcomes:
         summaries = {
             study: from_json(each) if isinstance(each, str) else each
             for study, each in self.summaries.items()

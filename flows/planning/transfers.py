@@ -34,9 +34,7 @@ class TransferJob(Job):
     between: tuple[float, int] | None  # the variance between studies, and how many there are
     export_weights: bool | list[str]
 
-    def run(
-        self,
-    ) -> Outcomes:
+    def run(self) -> Outcomes:
         source, estimand = self.source.frame(), self.spec.build()
         target = self.target.frame() if isinstance(self.target, Selection) else self.target
         result: Any
