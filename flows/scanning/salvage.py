@@ -37,6 +37,8 @@ def scan_or_salvage(request: Request, folder: Path | None) -> Scanned:
         return rest
     if problems := study.rows.about.problems:
         study.rest = _salvage(request, folder, " ".join(dict.fromkeys(problems.values())))
+    if study.rest and study.rest.sizes.keys() - study.sizes.keys():
+        return study.rest  # the bad files also change the parts' names, and a run has one for each
     return study
 
 

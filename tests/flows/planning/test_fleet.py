@@ -347,3 +347,11 @@ def test_a_part_without_the_baseline_that_a_formula_names_is_skipped(tmp_path):
     summary = audit(tmp_path)
     assert not summary.failures
     assert "No row has the baseline 'old'" in summary.skipped[-1]["reason"]
+
+
+def test_a_bad_file_that_would_rename_the_other_parts_fails_alone(tmp_path):
+    spec = FLEET.format(path="*.parquet", division=DIVISIONS["split"], pool="true")
+    rows = experiment(rows=30, control=0, popup=1)
+    odd = rows.assign(id="x", y="timeout")  # beside its text, the other ids are "1.0" and "2.0"
+    write_spec(tmp_path, spec, a=rows.assign(id=1.0), b=rows.assign(id=2.0), c=odd)
+    assert {row["study"] for row in audit(tmp_path).ranking} == {"tests/1", "tests/2"}
