@@ -77,6 +77,7 @@ def population(trait: str, cells: str, cluster_rows: int) -> pd.DataFrame:
         "high": 2.5 if trait == "rare events" else 1.5,
         "score": (1 + 0.5 * u) * label + random.normal(size=n),
         "time": np.minimum(end, follow_up).round(2) + 0.01,
+        "untied": np.minimum(end, follow_up),
         "died": (end < follow_up) * 1.0,
     }
     return pd.DataFrame(table)
@@ -89,6 +90,7 @@ class Design(NamedTuple):
     cells: str
     side: str = "lower"  # the curve that the threshold is on
     strata: bool = False  # whether the clusters are drawn in pairs, as in a national survey
+    site_rows: int = 0  # if so few that sites, and not their rows, grow with the sample
 
     @property
     def label(self) -> str:
@@ -146,11 +148,22 @@ def designs() -> Iterator[Design]:
     yield Design("Mean, strata", sv.Mean("level"), "clusters", "two cells", "upper", strata=True)
     yield Design("OLS, strata", sv.OLS("y ~ t + x", "t"), "clusters", "two cells", strata=True)
     yield Design("Risk", sv.Risk("error", "zero"), "heavy tails", "continuous", "upper")
+    untied = sv.Cox("t + x", "t", time="untied", event="died")
+    yield Design("Cox, no ties", untied, "plain", "continuous")
+    for rows, effects in ((2, "site"), (5, "site"), (5, "site + period")):
+        name, panel = (
+            f"OLS, {rows} rows a level of {effects}",
+            sv.OLS(f"y ~ t + x | {effects}", "t"),
+        )
+        yield Design(name, panel, "plain", "continuous", site_rows=rows)
+        yield Design(name, panel, "plain", "two cells", site_rows=rows)
+        yield Design(name, panel, "clusters", "two cells", site_rows=rows)
 
 
 def simulate(design: Design, n: int, samples: int) -> tuple[float, float, float]:
     """The true s, the share of samples called `stable`, and the share whose interval covers it."""
     rows = n // _CLUSTERS if design.trait == "clusters" or "|" in design.estimand.description else 1
+    rows = design.site_rows or rows
     whole = population(design.trait, design.cells, rows).iloc[: _POPULATION // rows * rows]
     threshold, truth = _boundary(design, whole)
     options: dict[str, Any] = {"cluster": "site"} if design.trait == "clusters" else {}
