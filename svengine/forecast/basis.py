@@ -12,7 +12,10 @@ _FAMILY_WORDS = {
     "published": "estimates of all kinds",
 }
 NOTHING = "The estimate has no usable standard error, so any value, on either side, could follow."
-_PLAIN_COMPARISON = "They stand in for any coefficient or difference between two like groups."
+_PLAIN_COMPARISON = (
+    "They stand in for any comparison of two groups, randomised or not, that no covariate of the "
+    "model is seen to tell apart."
+)
 _SCOPE = "It describes populations that differ as regions, years and sites do, and can miss."
 
 

@@ -63,7 +63,8 @@ class _Pool:
 
     def __init__(self, profiles: Sequence[Profile], fitted: Mapping[str, Constants]) -> None:
         audited = [each for each in profiles if each.family != "published"]
-        self.leader = (audited or profiles)[0]
+        # Studies can differ in family, as when only a large one shows that two groups are unlike.
+        self.leader = min(audited or profiles, key=lambda each: each.error)
         self.constants, self.limits = fitted[self.leader.calibration], _shared_limits(profiles)
         low, high = self.limits
         linked = [replace(each, low=low, high=high).linked() for each in profiles]

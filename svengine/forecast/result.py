@@ -48,7 +48,7 @@ class Forecast(Displayed):
     side: str
     family: str
     basis: str
-    # What the model read; of several studies, the first, with the limits that they share.
+    # What the model read; of several studies, the most precise, with the limits that they share.
     profile: Profile
     # The whole distribution, on the scale of the profile's limits. None if nothing is known.
     mixture: Mixture | None = field(default=None, compare=False)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import chdtrc
 
 from svengine.arrays import TINY, Floats, Ints, blocks, mean_square, sums_by
@@ -44,9 +45,18 @@ class Variable(NamedTuple):
     def as_number(self) -> Floats:
         """Each cell's standardised rank or, among unordered levels, whether it is the commonest."""
         shares = self.shares
-        scores = _ranks(shares) if self.ordered else 1.0 * (shares == shares.max())
+        in_order = self.ordered or len(shares) == 2  # two levels of one size have no commonest
+        scores = _ranks(shares) if in_order else 1.0 * (shares == shares.max())
         scores -= shares @ scores
         return np.asarray(scores / (np.sqrt(shares @ scores**2) or 1.0))
+
+
+class Explained(NamedTuple):
+    """For each of several variables."""
+
+    shares: Floats  # its groups' share of the scores' variance, less that of noise
+    noises: Floats  # the share that noise gives, for each degree of freedom
+    df: Floats
 
 
 class Subgroups:
@@ -88,7 +98,8 @@ class Subgroups:
 
     def heterogeneity(self) -> float:
         """The variance of the influence's mean between groups, summed over the variables."""
-        shares = self._explained(self.problem.influence, self.variables.values(), GROUPS)
+        scores = self._scores(self.problem.influence)
+        shares = self._explained(scores, self.variables.values(), GROUPS).shares
         total = min(shares.sum(), MOST_VARIABLES * shares.max(initial=0.0))
         return max(float(total), 0.0) * self.variance
 
@@ -100,34 +111,35 @@ class Subgroups:
         model, covariates = self.problem.model, list(self.covariates.values())
         if not covariates or (residuals := model.residuals) is None:
             return None
-        curves = np.maximum(self._explained(residuals, covariates, CURVE_GROUPS), 0.0)
+        scores = self._scores(residuals)
+        curves, noises, _ = self._explained(scores, covariates, CURVE_GROUPS)
+        curves = np.maximum(curves, 0.0)
         typical = np.sqrt(curves).mean() ** 2 / (1 + HALF_TRUSTED_ROWS * self.noise)
         # A row's information about a slope is set by the term's own variable, so picks that out.
         information = model.information
         assert information is not None
-        own = curves @ np.maximum(self._explained(information, covariates, CURVE_GROUPS), 0.0)
-        scores, noise = self._scores(residuals)
+        is_own = self._explained(self._scores(information), covariates, CURVE_GROUPS).shares
+        own = curves @ np.maximum(is_own, 0.0)
         numbers = [(each.as_number(), each.codes) for each in covariates]
         products = np.zeros((len(numbers), len(numbers)))
         for rows in blocks(len(scores), len(numbers)):
             part = np.array([of_cell.take(codes[rows]) for of_cell, codes in numbers])
             products += (part * scores[rows]) @ part.T
-        products = products[np.triu_indices(len(numbers), 1)]
-        pair = np.median(products**2) - noise if products.size else 0.0
+        # A product is shared within clusters no more than either of its factors is.
+        pairs = (products**2 - np.minimum.outer(noises, noises))[np.triu_indices(len(numbers), 1)]
+        pair = np.median(pairs) if pairs.size else 0.0
         parts = np.array([typical**2, own, pair])
         return float(_MISFIT_WEIGHTS @ np.clip(parts, 0.0, _MOST_MISFIT))
 
     def are_arms_alike(self) -> bool:
-        """Whether two groups are compared that agree in any covariates, as randomised arms do."""
+        """Whether two groups are compared that differ in no covariate, as in a randomised trial."""
         if (arms := self.problem.arms) is None:
             return False
         others = [each for name, each in self.covariates.items() if name != str(arms.column)]
-        if not others:
-            return True
-        treated = 1.0 * (arms.codes == 1)
-        df = sum(len(np.unique(each.merged(GROUPS))) - 1 for each in others)
-        excess = self._explained(treated, others, GROUPS).sum() / self._scores(treated)[1]
-        return bool(chdtrc(df, max(excess + df, 0.0)) > _BALANCE_LEVEL)
+        shares, noises, df = self._explained(self._scores(1.0 * (arms.codes == 1)), others, GROUPS)
+        # Bonferroni's rule keeps its level however the covariates are correlated.
+        p_values = chdtrc(df, np.maximum(shares / (noises + TINY) + df, 0.0))[df > 0]
+        return bool((p_values * len(p_values) > _BALANCE_LEVEL).all())
 
     def _add(self, name: str, cells: Cells, codes: Ints) -> None:
         if not cells.untestable:
@@ -135,24 +147,27 @@ class Subgroups:
             shares = cells.shares if whole else sums_by(codes, self.weights, len(cells.shares))
             self.variables[name] = Variable(codes, shares, cells.ordered)
 
-    def _scores(self, values: Floats) -> tuple[Floats, float]:
-        """The standardised values times the weights, and the sampling variance of their sum."""
+    def _scores(self, values: Floats) -> Floats:
+        """The standardised values times the weights."""
         values = values[self.rows] - self.weights @ values[self.rows]
-        scores = self.weights * values / (np.sqrt(self.weights @ values**2) or 1.0)
-        return scores, self.noise + float(scores @ (scores * (1 - self.chances)))
+        return np.asarray(self.weights * values / (np.sqrt(self.weights @ values**2) or 1.0))
 
-    def _explained(self, values: Floats, variables: Iterable[Variable], most: int) -> Floats:
-        """For each variable, its groups' share of the values' variance, less that of noise."""
-        scores, noise = self._scores(values)
-        found = []
+    def _explained(self, scores: Floats, variables: Iterable[Variable], most: int) -> Explained:
+        """What each variable explains of the scores, in at most so many ordered groups."""
+        clusters, found = self.problem.sample.clusters, []
+        noise = self.noise + float(scores @ (scores * (1 - self.chances)))
         for variable in variables:
             groups = variable.merged(most)
             sums = sums_by(groups, sums_by(variable.codes, scores, len(groups)))
             shares = sums_by(groups, variable.shares)
-            between = np.sum(sums**2 / (shares + TINY))
-            by_chance = (np.count_nonzero(shares) - 1) * noise
-            found.append(between - by_chance if between > _ROUNDING else 0.0)
-        return np.array(found)
+            between, df = np.sum(sums**2 / (shares + TINY)), np.count_nonzero(shares) - 1
+            if clusters is not None and df:
+                # Noise is large along a variable that a cluster's rows share, and else small.
+                totals = csr_array((scores, (clusters[self.rows], groups[variable.codes])))
+                within = totals.data**2 @ (1 / shares[totals.indices])
+                noise = max((within - np.sum(totals.sum(axis=1) ** 2)) / df, _ROUNDING)
+            found.append((between - df * noise if between > _ROUNDING else 0.0, noise, df))
+        return Explained(*np.array(found).reshape(-1, 3).T)
 
 
 def _draw_rows(problem: Problem) -> tuple[Ints, Floats]:

@@ -84,6 +84,35 @@ def test_an_adjusted_comparison_is_an_effect_only_if_its_arms_are_alike():
     assert forecast(frame.assign(z=frame.z + frame.t), adjusted).family == "coefficient"
 
 
+def test_a_chance_imbalance_counts_once_however_many_covariates_share_it():
+    frame = table(400).assign(t=np.arange(400) % 2)
+    imbalanced = frame.z.to_numpy()[:200].repeat(2) + 0.3 * frame.t  # p is about 0.1 in five bins
+    copies = {f"z{at}": imbalanced + 0.01 * table(400, at + 1).z for at in range(8)}
+    adjusted = sv.OLS(f"y ~ t + {' + '.join(copies)}", "t")
+    assert forecast(frame.assign(**copies), adjusted, []).family == "effect"
+
+
+def test_the_arms_of_a_cluster_randomised_trial_are_alike():
+    frame = table(1_000).assign(school=np.arange(1_000) // 50)
+    shared = frame.iloc[frame.school].reset_index()
+    frame = frame.assign(t=shared.t, z=frame.z + 2 * shared.z)
+    assert forecast(frame, sv.OLS("y ~ t + z", "t"), [], cluster="school").family == "effect"
+
+
+def test_what_a_cluster_shares_by_chance_is_no_misfit():
+    frame = table(6_000).assign(school=np.arange(6_000) // 100)
+    shared = frame.iloc[frame.school].reset_index()
+    frame = frame.assign(z=shared.z, y=frame.y + shared.unrelated)
+    assert forecast(frame, SLOPE, cluster="school").profile.misfit < 0.01
+    assert forecast(frame, SLOPE).profile.misfit > 0.04
+
+
+def test_the_misfit_of_a_balanced_design_does_not_depend_on_how_its_levels_are_named():
+    frame = table(400).assign(z=np.arange(400) % 2).eval("y = y + 0.5 * x * z")
+    named = forecast(frame.assign(z=frame.z.map({0: "b", 1: "a"})), SLOPE)
+    assert figures(named) == pytest.approx(figures(forecast(frame, SLOPE)))
+
+
 def test_the_rows_drawn_from_a_large_study_keep_its_rare_events():
     problem = prepare(table(60_000).eval("y = unrelated + 0.5 * z > 3.4"), sv.Mean("y"))
     drawn, whole = (profile_of(problem, sv.Mean("y"), ["z"], draw) for draw in (True, False))

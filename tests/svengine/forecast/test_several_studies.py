@@ -47,6 +47,14 @@ def test_two_studies_give_a_usable_range_that_their_spread_updates():
     assert agreeing.pooled.forecast == narrow
 
 
+def test_studies_of_different_families_give_one_forecast_in_any_order():
+    small = Profile("effect", 0.3, 0.2, 4.0, 2.0)
+    large = Profile("coefficient", 0.2, 0.02, 4.0, 2.0, is_regression=True)
+    one, other = forecast_pool([small, large]), forecast_pool([large, small])
+    assert one.family == other.family == "coefficient" and one.basis == other.basis
+    assert (one.low, one.high) == pytest.approx((other.low, other.high))
+
+
 def test_many_studies_outweigh_the_prior_and_the_backtest_covers():
     random = np.random.default_rng(0)
     estimates = random.normal(5, np.hypot(2, 0.1), 1_000)
