@@ -39,7 +39,8 @@ from svengine.meta.across import AcrossStudies, across_studies, combine_studies
 from svengine.meta.pooling.analysis import MetaAnalysis, meta_analysis
 from svengine.meta.pooling.effect_sizes import effect_sizes
 from svengine.meta.summary import summarise_study
-from svengine.models.base import Evaluation, LinearModel, Model
+from svengine.models.base import LinearModel, Model
+from svengine.models.parts import Evaluation
 from svengine.results import Audit, SValue
 from svengine.transfer.moments import transfer, worth_collecting
 from svengine.transfer.results import RiskTransfer, Transfer
@@ -47,4 +48,4 @@ from svengine.transfer.risk.adaptation import risk_transfer
 
 __version__ = "0.3.0"
 # Raised whenever a change alters results, so that stored ones are computed again.
-METHOD_VERSION = 3
+METHOD_VERSION = 4

@@ -12,7 +12,8 @@ from scipy.special import chdtrc, ndtri, stdtr
 
 from svengine.arrays import Bools, Floats, Ints, by_group, crossed, sums_by, sums_by_pair
 from svengine.data.directions import Cells
-from svengine.models.base import Model, OwnFits, Split
+from svengine.models.base import Model
+from svengine.models.parts import OwnFits, Split
 from svengine.problem import Problem
 
 UNIDENTIFIED = "Not identified in this cell: the term does not vary, or its baseline is absent."

@@ -135,6 +135,9 @@ def combine_studies(
     >>> a, b = {"estimate": 1.0, "std_error": 0.5}, {"estimate": 2.0, "std_error": 0.5}
     >>> round(combine_studies({"a": a, "b": b}).pooled.estimate, 6)
     1.5
+
+    Reference: Higgins, Thompson and Spiegelhalter (2009), "A re-evaluation of random-effects
+    meta-analysis".
     """
     if not (
         isinstance(summaries, Mapping)
@@ -193,6 +196,9 @@ def across_studies(
     >>> sites = {at: pd.DataFrame({"y": range(at, at + 21)}) for at in range(3)}
     >>> round(sv.across_studies(sites, sv.Mean("y"), threshold=5).pooled.estimate, 6)
     11.0
+
+    Reference: Higgins, Thompson and Spiegelhalter (2009), "A re-evaluation of random-effects
+    meta-analysis".
     """
     if not isinstance(frames, Mapping):
         raise ArgumentError(

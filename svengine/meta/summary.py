@@ -54,6 +54,9 @@ def summarise_study(audit: Audit) -> Summary:
     >>> audit = sv.audit(pd.DataFrame({"y": range(21)}), sv.Mean("y"), threshold=5)
     >>> round(sv.summarise_study(audit)["estimate"], 6)
     10.0
+
+    Reference: Higgins, Thompson and Spiegelhalter (2009), "A re-evaluation of random-effects
+    meta-analysis".
     """
     if (problem := getattr(audit, "problem", None)) is None:
         raise ArgumentError("summarise_study takes a fresh result of sv.audit.")

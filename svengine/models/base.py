@@ -4,12 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property
-from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from svengine.arrays import Bools, Floats, Ints, members_of, padded, sums_by
+from svengine.arrays import Floats, Ints, members_of, padded, sums_by
 from svengine.errors import NotEstimableError
+from svengine.models.parts import (
+    CellModel,
+    Evaluation,
+    Fit,
+    Grouping,
+    OrderStatistic,
+    OwnFits,
+)
 
 # Weights that leave under a millionth of the information about a term have collapsed: they
 # satisfy its equations only because the term is no longer identified.
@@ -18,71 +25,6 @@ _REMOTE_LEVERAGE = 0.01  # with as much, and five times the mean, one row can ca
 _ROUGHEST = 1e-4  # a Newton decrement after which the Hessian is right to about 1%
 _ROUGH_ERRORS = 0.03  # the same in standard errors, which binds above 100,000 rows
 _BASE_TRACE = 1e-3  # of the weight, left on all rows so that every coefficient stays identified
-
-
-class Evaluation(NamedTuple):
-    """A model under each of B weight vectors, as `Model.evaluate` returns it.
-
-    >>> LinearModel(np.array([1.0, 3.0]), np.full(2, 0.5)).evaluate(np.array([[0.75, 0.25]]))
-    Evaluation(estimate=array([1.5]), influence=array([[-0.5,  1.5]]), state=None)
-    """
-
-    estimate: Floats  # (B,), NaN where the weights leave it unidentified
-    influence: Floats  # (B, n): derivative in each weight, centred under those weights
-    state: Floats | None = None  # (B, k): a warm start for nearby weights
-
-
-class Fit(NamedTuple):
-    """A model under one vector of weights."""
-
-    estimate: float
-    influence: Floats  # (n,)
-
-
-class Grouping(Protocol):
-    """A direction: each row's cell, and each cell's share of the base weights and observations."""
-
-    @property
-    def codes(self) -> Ints: ...
-    @property
-    def shares(self) -> Floats: ...
-    @property
-    def counts(self) -> Floats: ...
-
-
-class Split(NamedTuple):
-    """A plain `Grouping`."""
-
-    codes: Ints
-    shares: Floats
-    counts: Floats
-
-
-class OwnFits(NamedTuple):
-    """A model fitted to each of K cells alone."""
-
-    estimate: Floats  # (K,), NaN where the cell does not identify it
-    influence: Floats  # (n,): of each row on its own cell's estimate
-    aliased: Ints | int = 0  # (K,): how many of the model's parameters drop out in the cell
-    exposure: Floats | None = None  # (n,): the influence per unit of residual, in a regression
-    separated: Bools | bool = False  # (K,): whether the estimate is missing for being infinite
-
-
-class CellModel(ABC):
-    """A model as a function of the cells' weights along several directions, without the rows."""
-
-    width: int  # values that one evaluation holds per array
-
-    @abstractmethod
-    def evaluate(self, ratios: Floats, group: Ints, state: Floats | None) -> Evaluation:
-        """Refit with the cells of direction `group[b]` multiplied by `ratios[b]`.
-
-        The influence, (B, cells), is the derivative in those ratios.
-        """
-
-    def excludes(self, group: int, target: float) -> bool:
-        """Whether it is proved that no ratios along this direction give `target`."""
-        return False
 
 
 class Equations(ABC):
@@ -107,15 +49,6 @@ class Equations(ABC):
     @abstractmethod
     def refit(self, part: "Model", weights: Floats) -> tuple[Floats, Floats]:
         """β and H⁻¹c under `weights`, on the model itself or on a part of it from `on_rows`."""
-
-
-class OrderStatistic(NamedTuple):
-    """The least value with a share `q` of the weight at or below it."""
-
-    values: Floats
-    base: Floats
-    order: Ints  # of the values
-    q: Floats | float  # may be one for each side and budget of a curve
 
 
 class Model(ABC):

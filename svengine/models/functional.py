@@ -8,7 +8,8 @@ from scipy import optimize
 
 from svengine.arrays import Floats
 from svengine.errors import ArgumentError, NotEstimableError
-from svengine.models.base import MAX_INFLATION, Evaluation, Model
+from svengine.models.base import MAX_INFLATION, Model
+from svengine.models.parts import Evaluation
 
 
 class FunctionalModel(Model):

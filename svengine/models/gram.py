@@ -11,7 +11,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from svengine.arrays import Floats, Ints, padded, runs_of
-from svengine.models.base import MAX_INFLATION, CellModel, Evaluation, Fit, Grouping, Model, OwnFits
+from svengine.models.base import MAX_INFLATION, Model
+from svengine.models.parts import CellModel, Evaluation, Fit, Grouping, OwnFits
 from svengine.models.table import ByCell, Table
 
 _MAX_CELL_VALUES = 100_000_000  # for one direction; beyond them, the rows take less memory

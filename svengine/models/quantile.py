@@ -3,7 +3,8 @@
 import numpy as np
 
 from svengine.arrays import Floats, members_of
-from svengine.models.base import Evaluation, Grouping, LinearModel, Model, OrderStatistic, OwnFits
+from svengine.models.base import LinearModel, Model
+from svengine.models.parts import Evaluation, Grouping, OrderStatistic, OwnFits
 
 
 class QuantileModel(Model):

@@ -15,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from svengine.arrays import Bools, Floats, Ints, padded, room_beside, runs_of, sums_by
-from svengine.models.base import CellModel, Evaluation, Grouping, Model
+from svengine.models.base import Model
+from svengine.models.parts import CellModel, Evaluation, Grouping
 
 BATCH_VALUES = 400_000  # per array; larger batches fall out of the cache and gain nothing
 QUICK_ROWS = 1_000  # up to these, thousands of refits on the rows take a fraction of a second

@@ -7,7 +7,8 @@ import numpy as np
 
 from svengine.arrays import Floats
 from svengine.errors import SolverError
-from svengine.models.base import Evaluation, Model
+from svengine.models.base import Model
+from svengine.models.parts import Evaluation
 from svengine.solvers.weights import kl_divergence
 
 _ESTIMATE_ROUNDING = 1e-13  # of an estimate, relative to its size and its influence

@@ -12,7 +12,7 @@ from svengine.data.tables import as_frame, as_numbers, read_column
 from svengine.display import Displayed, format_estimate, format_interval, format_number
 from svengine.estimands import GLM
 from svengine.forecast import Forecast
-from svengine.models.regression.families import FAMILIES
+from svengine.models.glm.families import FAMILIES
 from svengine.quantity import Named, Quantity
 from svengine.results import Columns
 from svengine.transfer.diagnostics import Diagnostics

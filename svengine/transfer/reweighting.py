@@ -6,7 +6,7 @@ import numpy as np
 
 from svengine.arrays import Floats
 from svengine.errors import NotEstimableError
-from svengine.models.base import Fit
+from svengine.models.parts import Fit
 from svengine.problem import Problem
 from svengine.transfer.arms import require_both_arms
 from svengine.transfer.features import Features

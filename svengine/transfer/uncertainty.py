@@ -5,7 +5,7 @@ from scipy.special import stdtrit
 
 from svengine.arrays import Floats, blocks
 from svengine.data.sample import Sample
-from svengine.models.base import Fit
+from svengine.models.parts import Fit
 from svengine.problem import Problem
 from svengine.solvers.tilt import covariance, inverse_root
 from svengine.solvers.weights import effective_size

@@ -14,11 +14,11 @@ from svengine.errors import ArgumentError, DataError, NotEstimableError, did_you
 from svengine.estimands.regression.base import MeanRegression, require_spare_rows
 from svengine.estimands.regression.ols import OLS
 from svengine.models.base import Model
+from svengine.models.glm.families import FAMILIES
+from svengine.models.glm.likelihood import Likelihood
+from svengine.models.glm.model import SEPARATED, GlmModel
 from svengine.models.gram import solve_each
 from svengine.models.regression.basis import Basis, whiten
-from svengine.models.regression.families import FAMILIES
-from svengine.models.regression.glm import SEPARATED, GlmModel
-from svengine.models.regression.likelihood import Likelihood
 from svengine.models.table import Table
 from svengine.quantity import Quantity
 

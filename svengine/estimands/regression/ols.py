@@ -14,10 +14,10 @@ from svengine.data.formulas.terms import term_contrast
 from svengine.data.sample import Sample
 from svengine.errors import AbsentLevelError, NotEstimableError
 from svengine.estimands.regression.base import MeanRegression, require_spare_rows
+from svengine.models.absorbed.effects import demean
+from svengine.models.absorbed.model import AbsorbedModel
 from svengine.models.base import Model
-from svengine.models.regression.absorbed import AbsorbedModel
 from svengine.models.regression.basis import whiten
-from svengine.models.regression.effects import demean
 from svengine.models.regression.least_squares import (
     LeastSquares,
     LeastSquaresModel,

@@ -21,7 +21,7 @@ from svengine.data.directions import Cells
 from svengine.data.sample import ErrorShape
 from svengine.inference.band.tails import Tails
 from svengine.inference.cell_sums import CellSums, skew_shift
-from svengine.models.base import Evaluation
+from svengine.models.parts import Evaluation
 
 LEVEL = 0.95
 _Z = float(ndtri(LEVEL))

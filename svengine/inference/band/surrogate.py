@@ -6,7 +6,7 @@ import numpy as np
 
 from svengine.arrays import TINY, Floats, Ints, padded
 from svengine.inference.band.bound import Bound
-from svengine.models.base import Evaluation
+from svengine.models.parts import Evaluation
 from svengine.solvers.problem import Landscape
 
 _NO_SHARE = 1e-12  # keeps a cell of no weight out of a divisor

@@ -18,7 +18,8 @@ from svengine.arrays import Floats, Ints, sums_by
 from svengine.data.sample import MIN_ROWS, Sample
 from svengine.errors import DataError
 from svengine.estimands import Estimand
-from svengine.models.base import Evaluation, Model
+from svengine.models.base import Model
+from svengine.models.parts import Evaluation
 from svengine.problem import Problem
 
 _STRIDE = 0.7  # of the removals that the influence predicts, before it is computed again

@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from svengine.arrays import Bools, Floats, Ints, members_of
-from svengine.models.base import CellModel, Evaluation, Grouping, Model, OwnFits
+from svengine.models.base import Model
+from svengine.models.glm.families import FAMILIES
+from svengine.models.glm.likelihood import Likelihood
+from svengine.models.glm.model import GlmModel
 from svengine.models.gram import solve_each, unless_collapsed
+from svengine.models.parts import CellModel, Evaluation, Grouping, OwnFits
 from svengine.models.ranks.risk_sets import RiskSets
-from svengine.models.regression.families import FAMILIES
-from svengine.models.regression.glm import GlmModel
-from svengine.models.regression.likelihood import Likelihood
 from svengine.models.table import Table
 
 _CONVERGED = 1e-10  # Newton decrement for each event; the step that it promises is still taken

@@ -8,15 +8,9 @@ from typing import Protocol
 import numpy as np
 
 from svengine.arrays import Floats, Ints, runs_of, sorted_by, sums_by
-from svengine.models.base import (
-    MAX_INFLATION,
-    CellModel,
-    Evaluation,
-    Grouping,
-    Model,
-    OwnFits,
-)
+from svengine.models.base import MAX_INFLATION, Model
 from svengine.models.gram import GramModel
+from svengine.models.parts import CellModel, Evaluation, Grouping, OwnFits
 from svengine.models.regression.least_squares import LeastSquares
 from svengine.models.table import Table
 

@@ -1,1 +1,1 @@
-"""Regressions on one linear predictor: least squares, absorbed effects and GLMs."""
+"""Least squares and instrumental variables, and the whitened design that all regressions use."""

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from svengine.arrays import Floats, Ints, padded, sums_by
-from svengine.models.base import CellModel, Evaluation, Grouping, Model, OwnFits
+from svengine.models.base import Model
+from svengine.models.parts import CellModel, Evaluation, Grouping, OwnFits
 
 HIGHEST_POWER = 6  # of u in a column
 _COMPLEX_STEP = 1e-30  # imaginary, so that a derivative has no rounding error

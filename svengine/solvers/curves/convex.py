@@ -6,7 +6,7 @@ These are convex problems, and need no search.
 import numpy as np
 
 from svengine.arrays import Floats, Ints, sums_by
-from svengine.models.base import OrderStatistic
+from svengine.models.parts import OrderStatistic
 from svengine.solvers.problem import BATCH_VALUES
 from svengine.solvers.tilt import lowest_within
 

@@ -15,8 +15,8 @@ from svengine.data.sample import Sample, draw_sample
 from svengine.data.tables import as_frame, require_variation
 from svengine.errors import ArgumentError, DataError, NotEstimableError
 from svengine.estimands import GLM
+from svengine.models.glm.likelihood import Likelihood
 from svengine.models.regression.basis import Basis
-from svengine.models.regression.likelihood import Likelihood
 from svengine.solvers.local.descent import reach_from
 from svengine.solvers.weights import effective_size, kl_divergence
 from svengine.transfer.results import RiskTransfer

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from svengine.arrays import Bools, Floats, Ints
-from svengine.models.base import Evaluation, Model
+from svengine.models.base import Model
+from svengine.models.glm.families import Family
+from svengine.models.glm.likelihood import Likelihood
 from svengine.models.gram import solve_each
-from svengine.models.regression.families import Family
-from svengine.models.regression.likelihood import Likelihood
+from svengine.models.parts import Evaluation
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from scipy.special import expit
 import svengine as sv
 from benchmarks.optimum import real
 from svengine.data.directions import make_cells
-from svengine.models.regression.families import FAMILIES
+from svengine.models.glm.families import FAMILIES
 from svengine.problem import prepare
 from svengine.solvers.local.descent import ROUGH, descend
 from svengine.solvers.problem import CellShares, same_goal

@@ -11,7 +11,7 @@ import svengine as sv
 from benchmarks.links import s_values
 from benchmarks.optimum import real
 from svengine.models.base import LinearModel
-from svengine.models.regression.glm import GlmModel
+from svengine.models.glm.model import GlmModel
 from svengine.solvers.solution import NOT_FOUND
 from tests.svengine.helpers import assert_witness, simulated, weighted_coefficient
 

@@ -20,11 +20,12 @@ from svengine.arrays import (
     runs_of,
     sums_by,
 )
-from svengine.models.base import CellModel, Evaluation, Fit, Grouping, Model, OwnFits, Split
+from svengine.models.absorbed.effects import Effects, demean
+from svengine.models.absorbed.pairs import Pairs, has_few_pairs
+from svengine.models.base import Model
 from svengine.models.gram import GramCells, GramModel
-from svengine.models.regression.effects import Effects, demean
+from svengine.models.parts import CellModel, Evaluation, Fit, Grouping, OwnFits, Split
 from svengine.models.regression.least_squares import LeastSquares
-from svengine.models.regression.pairs import Pairs, has_few_pairs
 from svengine.models.table import Table
 
 _MOST_SUMS = 12_000_000  # held at once, about 100 MB

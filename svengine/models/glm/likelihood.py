@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from svengine.arrays import Bools, Floats, Ints, blocks
+from svengine.models.glm.families import Family
 from svengine.models.gram import solve_each
-from svengine.models.regression.families import Family
 from svengine.models.table import Table, gram_of
 
 _NEWTON_STEPS = 100  # separation takes about 40 to show

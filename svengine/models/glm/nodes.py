@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from svengine.arrays import Floats, Ints, padded, runs_of, sums_by
-from svengine.models.base import CellModel, Evaluation
+from svengine.models.glm.likelihood import Likelihood, LikelihoodFit, Objective, maximise
 from svengine.models.gram import solve_each, unless_collapsed
-from svengine.models.regression.likelihood import Likelihood, LikelihoodFit, Objective, maximise
+from svengine.models.parts import CellModel, Evaluation
 
 
 class Nodes(NamedTuple):

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from svengine.arrays import TINY, Floats, Ints, padded, runs_of, sums_by
-from svengine.models.base import CellModel, Evaluation, Grouping
 from svengine.models.gram import GramModel
+from svengine.models.parts import CellModel, Evaluation, Grouping
 from svengine.models.table import Table
 
 _PAIRS_PER_ROW = 6  # 13 rows a level; with more, the effects move little and may be held fixed

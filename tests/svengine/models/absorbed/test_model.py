@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from svengine.models.base import Split
-from svengine.models.regression.absorbed import AbsorbedModel
+from svengine.models.absorbed.effects import demean
+from svengine.models.absorbed.model import AbsorbedModel
+from svengine.models.parts import Split
 from svengine.models.regression.basis import whiten
-from svengine.models.regression.effects import demean
 from svengine.models.regression.least_squares import LeastSquares, LeastSquaresModel, fill_residual
 from svengine.models.table import Table
 

@@ -7,17 +7,18 @@ from functools import cached_property
 import numpy as np
 
 from svengine.arrays import Floats, Ints, sorted_by
-from svengine.models.base import CellModel, Equations, Evaluation, Grouping, Model, OwnFits
-from svengine.models.gram import GramModel, ranks, solve_each, unless_collapsed
-from svengine.models.regression.compression import (
+from svengine.models.base import Equations, Model
+from svengine.models.glm.compression import (
     MOST_PATTERNS,
     approximate_nodes,
     distinct_rows,
     exact_nodes,
 )
+from svengine.models.glm.likelihood import REFITTED, Likelihood, LikelihoodFit
+from svengine.models.glm.nodes import NodeCells, Nodes
+from svengine.models.gram import GramModel, ranks, solve_each, unless_collapsed
+from svengine.models.parts import CellModel, Evaluation, Grouping, OwnFits
 from svengine.models.regression.least_squares import LeastSquares
-from svengine.models.regression.likelihood import REFITTED, Likelihood, LikelihoodFit
-from svengine.models.regression.nodes import NodeCells, Nodes
 from svengine.models.table import Table
 
 _FEW_CELLS = 100  # each cell's fit goes through all the nodes, which is quick only for so few

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from svengine.arrays import Floats, Ints, blocks, by_group, crossed, sums_by, sums_of_rows_by
-from svengine.models.base import Grouping
-from svengine.models.regression.likelihood import Likelihood
-from svengine.models.regression.nodes import Nodes
+from svengine.models.glm.likelihood import Likelihood
+from svengine.models.glm.nodes import Nodes
+from svengine.models.parts import Grouping
 
 MOST_PATTERNS = 64  # of covariates; with 64 cells, a refit then costs what 4,000 rows do
 _NODES_WANTED = 256  # about so many stand for a direction's rows, if they are not exact
