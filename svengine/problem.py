@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from svengine.arrays import Floats
+from svengine.arrays import Floats, Ints, is_constant_within
 from svengine.data.arms import Arms
 from svengine.data.sample import Sample, Sampling
 from svengine.errors import ArgumentError
 from svengine.estimands import Estimand
 from svengine.models.base import Model
 from svengine.quantity import Quantity
-from svengine.small_sample import Correction, correction, single_unit, usual_factor
+from svengine.small_sample import Correction, correction, left_by_effects, single_unit, usual_factor
 
 _FEW_EVENTS = 20  # with fewer, a share's normal interval covers too seldom
 _NO_RESIDUAL = 1e-14  # an error this small beside the estimate is rounding
@@ -113,6 +113,27 @@ class Problem:
             low = min(low, (share + pad / 2 - reach) / (1 + pad))
             high = max(high, (share + pad / 2 + reach) / (1 + pad))
         return float(max(low, 0.0)), float(min(high, 1.0))
+
+    def residual_growth(self, weights: Floats) -> Floats | float:
+        """The factor that makes each residual under `weights` as large as under the base weights.
+
+        Uneven weights bend an absorbed effect towards its heavy rows, which hides their noise. The
+        usual small-sample factor allows only for the base weights.
+        """
+        if self._short_levels is None:
+            return 1.0
+        levels, at_base = self._short_levels
+        return np.sqrt(at_base / left_by_effects(self.sample, levels, weights))
+
+    @cached_property
+    def _short_levels(self) -> tuple[Ints, Floats] | None:
+        """The effect with the most levels, unless clusters hold them whole and so lose nothing."""
+        sample, levels = self.sample, max(self.model.absorbed, key=np.max, default=None)
+        if levels is None or (
+            sample.clusters is not None and is_constant_within(levels, sample.clusters)
+        ):
+            return None
+        return levels, left_by_effects(sample, levels, sample.base)
 
     def _error(self, influence: Floats) -> float:
         return float(np.sqrt(self._usual[0] * self.sample.variance(influence)))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from svengine.arrays import Floats, Ints, is_constant_within, sums_by
+from svengine.arrays import TINY, Floats, Ints, is_constant_within, sums_by
 from svengine.data.arms import Arms
 from svengine.data.sample import Sample
 from svengine.models.base import Model
@@ -18,6 +18,7 @@ from svengine.models.base import Model
 # With this many equal units' worth of design, the usual interval covers over 93.5%.
 ENOUGH_UNITS = 30
 _MOST_LEFT_OUT = 12  # units left out in turn; any other has under a twelfth of the variance
+_NO_RESIDUAL = 1e-12  # of a row's noise; a row that is alone in its level keeps none
 _MOST_LEVERAGE = 0.99  # beyond it a residual is rounding error, which must not be magnified
 
 
@@ -49,6 +50,16 @@ def usual_factor(sample: Sample, model: Model) -> tuple[float, int]:
     if sample.strata is not None or not model.small_sample_factor:
         return 1.0, freedom
     return units / max(units - 1, 1) * max(n - 1, 1) / spare, freedom
+
+
+def left_by_effects(sample: Sample, levels: Ints, weights: Floats) -> Floats:
+    """The share of each row's noise that stays in its residual once its level's mean is taken off.
+
+    It is 1 − 2p + Σp² over the level, where p is an observation's share of the level's weight.
+    """
+    shares = weights / (sums_by(levels, weights) + TINY).take(levels)
+    each = shares if sample.counts is None else shares / sample.counts
+    return np.maximum(1 - 2 * each + sums_by(levels, shares * each).take(levels), _NO_RESIDUAL)
 
 
 def single_unit(sample: Sample, model: Model, arms: Arms | None) -> str:

@@ -9,6 +9,7 @@ from svengine.arrays import Bools, Floats, Ints
 class Evaluation(NamedTuple):
     """A model under each of B weight vectors, as `Model.evaluate` returns it.
 
+    >>> import numpy as np
     >>> from svengine import LinearModel
     >>> LinearModel(np.array([1.0, 3.0]), np.full(2, 0.5)).evaluate(np.array([[0.75, 0.25]]))
     Evaluation(estimate=array([1.5]), influence=array([[-0.5,  1.5]]), state=None)

@@ -13,6 +13,7 @@ from scipy import stats
 
 import svengine as sv
 from svengine.problem import prepare
+from svengine.small_sample import left_by_effects
 from tests.svengine.helpers import assert_witness, simulated
 
 DF = simulated()
@@ -131,3 +132,13 @@ def test_a_cluster_that_loses_its_rows_still_counts_and_a_lonely_one_is_refused(
     assert domain.std_error == approx(theirs.se)
     with pytest.raises(sv.NotEstimableError, match="stratum '7' of 'stratid' has one cluster"):
         prepare(nhanes[~gone], sv.Mean("highbp"), **DESIGN)
+
+
+def test_the_noise_that_a_level_leaves_is_that_of_its_dummies():
+    random = np.random.default_rng(0)
+    levels, weights = np.arange(30) // 5, random.lognormal(size=30)
+    sample = prepare(pd.DataFrame({"y": random.normal(size=30)}), sv.Mean("y")).sample
+    dummies = np.eye(6)[levels]
+    hat = dummies @ np.linalg.solve(dummies.T * weights @ dummies, dummies.T * weights)
+    expected = ((np.eye(30) - hat) ** 2).sum(axis=1)
+    assert left_by_effects(sample, levels, weights) == pytest.approx(expected)

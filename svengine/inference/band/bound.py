@@ -73,6 +73,8 @@ class Bounds:
         codes, ratios = self.cells.codes.astype(np.intp), shares / self.cells.shares
         means, total, variances = self._moments(refit.influence[0], codes)
         total *= ratios.take(codes)
+        if self.problem.model.absorbed:
+            total *= self.problem.residual_growth(self.problem.sample.base * ratios.take(codes))
         total += _share_influence(shares, ratios, means).take(codes)
         shape = self.problem.sample.error_shape(total)
         return self._bound(shares, side, float(refit.estimate[0]), means, variances, shape)

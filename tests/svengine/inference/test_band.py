@@ -159,7 +159,7 @@ def test_undetermined_gives_its_real_reason():
 @pytest.mark.parametrize("design", list(boundary.designs())[::6], ids=lambda design: design.label)
 def test_a_short_calibration_at_the_cut_off(design, monkeypatch):
     monkeypatch.setattr(boundary, "_POPULATION", 12_000)
-    truth, stable, covered = boundary.simulate(design, 600, 12)
+    truth, stable, covered = boundary.simulate(design, 600, 24)
     assert truth >= 0.59 and stable <= 0.25 and covered >= 0.7
 
 
