@@ -114,16 +114,16 @@ class Problem:
             high = max(high, (share + pad / 2 + reach) / (1 + pad))
         return float(max(low, 0.0)), float(min(high, 1.0))
 
-    def residual_growth(self, weights: Floats) -> Floats | float:
-        """The factor that makes each residual under `weights` as large as under the base weights.
+    def residual_growth(self, ratios: Floats) -> Floats | None:
+        """The factor that undoes a residual's shrinking, when the weights are `ratios` × the base.
 
         Uneven weights bend an absorbed effect towards its heavy rows, which hides their noise. The
-        usual small-sample factor allows only for the base weights.
+        usual small-sample factor allows only for the base weights. None if there is no such effect.
         """
         if self._short_levels is None:
-            return 1.0
+            return None
         levels, at_base = self._short_levels
-        return np.sqrt(at_base / left_by_effects(self.sample, levels, weights))
+        return np.sqrt(at_base / left_by_effects(self.sample, levels, self.sample.base * ratios))
 
     @cached_property
     def _short_levels(self) -> tuple[Ints, Floats] | None:

@@ -71,10 +71,10 @@ class Bounds:
         if np.isnan(refit.estimate[0]):
             return Bound(shares, side, np.nan, np.nan, *np.full((3, len(shares)), np.nan))
         codes, ratios = self.cells.codes.astype(np.intp), shares / self.cells.shares
-        means, total, variances = self._moments(refit.influence[0], codes)
-        total *= ratios.take(codes)
-        if self.problem.model.absorbed:
-            total *= self.problem.residual_growth(self.problem.sample.base * ratios.take(codes))
+        by_row = ratios.take(codes)
+        growth = self.problem.residual_growth(by_row)
+        means, total, variances = self._moments(refit.influence[0], codes, growth)
+        total *= by_row
         total += _share_influence(shares, ratios, means).take(codes)
         shape = self.problem.sample.error_shape(total)
         return self._bound(shares, side, float(refit.estimate[0]), means, variances, shape)
@@ -84,13 +84,18 @@ class Bounds:
         means, _, variances = self._moments(self.problem.influence, self.cells.codes)
         return means, variances, self.tails.shape
 
-    def _moments(self, influence: Floats, codes: Ints) -> tuple[Floats, Floats, Floats]:
-        """Each cell's mean influence, the rows' deviations from it, and that mean's variance."""
+    def _moments(
+        self, influence: Floats, codes: Ints, growth: Floats | None = None
+    ) -> tuple[Floats, Floats, Floats]:
+        """Each cell's mean influence, the rows' deviations from it, and that mean's variance.
+
+        `growth` multiplies a row's own influence, and not the mean, which no residual shrank.
+        """
         sample, cells, count = self.problem.sample, self.cells, len(self.cells.shares)
         scores = sample.base * influence
         means = sums_by(codes, scores, count) / cells.shares
         deviations = (-means).take(codes)
-        deviations += influence
+        deviations += influence if growth is None else influence * growth
         np.multiply(sample.base, deviations, out=scores)
         if cells.nested:
             assert sample.clusters is not None and cells.of_cluster is not None

@@ -16,8 +16,11 @@ from scipy.special import expit
 
 import svengine as sv
 from benchmarks.calibration import boundary, hidden
+from svengine.data.directions import make_cells
+from svengine.inference.analysis import Analysis
 from svengine.inference.band.bound import Bound
 from svengine.inference.band.search import _cross, _Search
+from svengine.problem import prepare
 from svengine.solvers.weights import kl_divergence
 from tests.svengine.helpers import simulated
 
@@ -181,3 +184,23 @@ def test_the_secant_finishes_beside_the_target():
     search = _Search(0, bounds, at(base, 1.0), [], target=0.0)
     _cross(search, np.array([0.0, 1.0]), kl=0.498**2, multiplier=0.5)
     assert search.value == approx(0.25, rel=1e-3)
+
+
+@pytest.mark.parametrize("load", [3.0, 100.0, 1e4])
+def test_a_short_panels_margin_is_that_of_its_noise_however_uneven_the_weights(load):
+    random, n = np.random.default_rng(0), 20_000
+    df = pd.DataFrame({"x": random.normal(size=n), "e": random.integers(10, size=n)})
+    df = df.assign(person=np.arange(n) // 5, y=df.x + random.normal(size=n))
+    problem = prepare(df, sv.OLS("y ~ x | person"))
+    cells = make_cells(problem.sample, "e", "levels")
+    shares = cells.shares * np.append(load, np.ones(9))
+    shares /= shares.sum()
+    bound = Analysis(problem, 0.0, [cells]).evidence[0].bounds.at(shares, 1.0)
+
+    # The estimate is linear in y, whose noise has a variance of 1.
+    w = pd.Series((shares / cells.shares)[cells.codes])
+    net = df.x - (w * df.x).groupby(df.person).transform("sum") / w.groupby(df.person).transform(
+        "sum"
+    )
+    error = np.linalg.norm(w * net) / (w @ net**2)
+    assert 0.95 < bound.margin / (1.645 * error) < 1.25
