@@ -194,7 +194,7 @@ def landscapes(
 ) -> Iterator[tuple[list[int], CellShares]]:
     """The directions' keys and their landscape, as many at a time as memory allows."""
     keys, cells = list(directions), list(directions.values())
-    for batch in direction_batches(model, [len(each.shares) for each in cells]):
+    for batch in direction_batches(model, cells):
         yield [keys[at] for at in batch], CellShares(model, [cells[at] for at in batch])
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import chdtrc, ndtri, stdtr
 
-from svengine.arrays import Bools, Floats, Ints, by_group, crossed, sums_by, sums_by_pair
+from svengine.arrays import TINY, Bools, Floats, Ints, by_group, crossed, sums_by, sums_by_pair
 from svengine.data.directions import Cells
 from svengine.models.base import Model
 from svengine.models.parts import OwnFits, Split
@@ -164,7 +164,9 @@ def _idle(
     if np.fmin.reduce(residuals) > _FITTED_EXACTLY * np.fmax.reduce(residuals):
         return np.empty(0, dtype=np.intp)
     total = sums_by(units.cell, exposure, count)
-    residual = np.where(usable, sums_by(units.cell, scores, count) / (total + 1e-300), -1.0)
+    residual = np.divide(
+        sums_by(units.cell, scores, count), total + TINY, -np.ones(count), where=usable
+    )
     idle = np.flatnonzero(scores <= (_FITTED_EXACTLY * residual).take(units.cell) * exposure)
     idle = idle[exposure[idle] > (_FITTED_EXACTLY * total / cells.counts)[units.cell[idle]]]
     return idle if units.copies is None else idle[units.copies[idle] == 1]

@@ -1,7 +1,7 @@
 """What the solvers need from an estimand: its value and its gradient under any weights."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from copy import copy
 from functools import cached_property
 
@@ -102,6 +102,10 @@ class Model(ABC):
     ) -> Evaluation:
         """Refit with each cell's base weights multiplied by its ratio: (cells,) or (B, cells)."""
         return self.evaluate(self.base * np.atleast_2d(ratios).take(codes, axis=1), state)
+
+    def kind_of(self, cells: Grouping) -> Hashable:
+        """Directions of one kind are solved together, so none loses its quick form to another."""
+        return None
 
     def over_cells(self, directions: Sequence[Grouping]) -> CellModel | None:
         """An exact form whose cost does not grow with the rows, if there is one."""

@@ -7,7 +7,7 @@ no weight.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from copy import copy
 from functools import cached_property
 from typing import NamedTuple
@@ -161,12 +161,14 @@ class _Approximate(CellShares):
         )
 
 
-def direction_batches(model: Model, cells: Sequence[int]) -> list[list[int]]:
-    """Positions of directions with so many cells, in batches whose Gram matrices fit in memory."""
+def direction_batches(model: Model, directions: Sequence[Grouping]) -> list[list[int]]:
+    """The directions' positions, in batches of one kind whose Gram matrices fit in memory."""
     room = room_beside(model.features) / len(model.features) ** 2
-    batches: list[list[int]] = []
-    for position in sorted(range(len(cells)), key=cells.__getitem__):
-        if not batches or (len(batches[-1]) + 1) * cells[position] > room:
+    kinds: dict[Hashable, list[list[int]]] = {}
+    for position, cells in sorted(enumerate(directions), key=lambda each: len(each[1].shares)):
+        kind = model.kind_of(cells) if len(model.base) > QUICK_ROWS else None
+        batches = kinds.setdefault(kind, [])
+        if not batches or (len(batches[-1]) + 1) * len(cells.shares) > room:
             batches.append([])
         batches[-1].append(position)
-    return batches
+    return [batch for batches in kinds.values() for batch in batches]

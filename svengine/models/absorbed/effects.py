@@ -69,12 +69,13 @@ class Effects:
         for table, own in zip(overlaps.reshape(len(weights), -1), weights, strict=True):
             for places in self._places:
                 np.add.at(table, places, own)
-        share, roots = overlaps[:, :first] * (1 / totals[:, :first]), np.sqrt(totals[:, first:])
-        schur = (overlaps[:, first:] - overlaps[:, :first].mT @ share) / roots / roots.mT
+        per_root, roots = totals[:, :first] ** -0.5, np.sqrt(totals[:, first:])
+        shared = np.multiply(overlaps[:, :first], per_root, out=overlaps[:, :first])
+        schur = (overlaps[:, first:] - shared.mT @ shared) / roots / roots.mT
         schur += (1 + _SCHUR_RIDGE) * np.eye(count - first)
-        right = (sums[:, first:] - share.mT @ sums[:, :first]) / roots
+        right = (sums[:, first:] - shared.mT @ (sums[:, :first] * per_root)) / roots
         rest = np.linalg.solve(schur, right) / roots
-        return rest, share @ rest
+        return rest, (shared @ rest) * per_root
 
     @cached_property
     def _places(self) -> list[Ints]:

@@ -4,9 +4,10 @@ By the Frisch–Waugh–Lovell theorem, the term is that of a regression on the 
 effects.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -17,20 +18,24 @@ from svengine.arrays import (
     crossed,
     is_constant_within,
     mean_square,
-    runs_of,
     sums_by,
 )
 from svengine.models.absorbed.effects import Effects, demean
 from svengine.models.absorbed.pairs import Pairs, has_few_pairs
+from svengine.models.absorbed.within_cells import WithinCells
 from svengine.models.base import Model
-from svengine.models.gram import GramCells, GramModel
+from svengine.models.gram import GramModel
 from svengine.models.parts import CellModel, Evaluation, Fit, Grouping, OwnFits, Split
 from svengine.models.regression.least_squares import LeastSquares
 from svengine.models.table import Table
 
-_MOST_SUMS = 12_000_000  # held at once, about 100 MB
+_MOST_SUMS = 2_000_000  # for one direction, 16 MB
+_SUMS_PER_ROW = 5  # pairs of a cell and a level; with more, a refit on the rows is as quick
+_COST_OF_LEVEL = 50  # a refit from sums spends as much on each level as on so many cells
+_QUICK_SUMS = 400_000  # such a cost, at which thousands of refits take a fraction of a second
 _MOVING = 0.05  # the share of the term's variance that cells × levels must explain
 _MOST_DUMMIES = 100  # with more, a solve on them costs as much as one on the rows
+_MOST_DUMMY_VALUES = 48_000_000  # 400 MB
 _ALIASED = 1e-10  # the variance of a mix of dummies that is only rounding error
 _BATCHED_ROWS = 10_000  # with more, one member at a time stays in the cache
 
@@ -89,47 +94,79 @@ class AbsorbedModel(Model):
         influence[rows], exposure[rows] = own.influence, own.exposure
         return own._replace(influence=influence, exposure=exposure)
 
+    def kind_of(self, cells: Grouping) -> Hashable:
+        if self._holds_whole_levels(cells):
+            return "whole"
+        if self._has_sums(cells):
+            return "sums"
+        return self._is_paired(cells), self._moving([cells])
+
     def over_cells(self, directions: Sequence[Grouping]) -> CellModel | None:
-        whole = (is_constant_within(e, each.codes) for e in self.absorbed for each in directions)
-        if all(whole):  # whole levels gain or lose, so the effects stay as they are
+        if all(map(self._holds_whole_levels, directions)):  # so the effects stay as they are
             return self.frozen.over_cells(directions)
-        pairs = max(len(each.shares) for each in directions) * self.effects.sizes[0]
-        # Sums for each cell and level pay where they are fewer than the rows.
-        few = pairs <= len(self.base) and pairs * len(directions) * len(self.features) <= _MOST_SUMS
-        return _WithinCells(self, directions) if few and len(self.absorbed) == 1 else None
+        return (
+            WithinCells(self.frozen, self.absorbed[0], directions)
+            if all(map(self._has_sums, directions))
+            else None
+        )
 
     def approximate_cells(self, directions: Sequence[Grouping]) -> CellModel | None:
-        paired = self._pairs and self._pairs.over_cells(directions)
-        fixed = self.effects.codes[1:] if paired else self.effects.codes
-        if not any(self._would_move(levels, directions) for levels in fixed):
-            return paired or self.frozen.over_cells(directions)
-        if (single := self._with_dummies) is None:
+        moving = self._moving(directions)
+        if moving == "none":
+            paired = all(map(self._is_paired, directions))
+            return (self._pairs if paired else self.frozen).over_cells(directions)
+        if len(self.absorbed) == 1:
             return None
-        return single.over_cells(directions) or single.approximate_cells(directions)
+        first = AbsorbedModel(self.frozen, self.effects.codes[:1])
+        single = first if moving == "first" else self._with_dummies
+        return single and (single.over_cells(directions) or single.approximate_cells(directions))
 
-    def _would_move(self, levels: Ints, directions: Sequence[Grouping]) -> bool:
+    def _holds_whole_levels(self, cells: Grouping) -> bool:
+        return all(is_constant_within(levels, cells.codes) for levels in self.absorbed)
+
+    def _has_sums(self, cells: Grouping) -> bool:
+        """Whether sums for each cell and level are quick, or at least the quickest way."""
+        count, width = len(cells.shares), self.effects.sizes[0] * (len(self.features) + 1)
+        if len(self.absorbed) > 1 or count * width > _MOST_SUMS:
+            return False
+        few = count * self.effects.sizes[0] <= _SUMS_PER_ROW * len(self.base)
+        return (count + _COST_OF_LEVEL) * width <= _QUICK_SUMS or (
+            few and not self._is_paired(cells)
+        )
+
+    def _is_paired(self, cells: Grouping) -> bool:
+        return has_few_pairs(self.effects.codes[0], len(cells.shares), len(self.features))
+
+    def _moving(self, directions: Sequence[Grouping]) -> Literal["none", "first", "others"]:
+        """Which effects may not be held fixed. Pairs of rows allow for the first."""
+        first, *others = self.effects.codes
+        if any(self._would_move(levels, cells) for levels in others for cells in directions):
+            return "others"
+        if all(map(self._is_paired, directions)):
+            return "none"
+        return "first" if any(self._would_move(first, cells) for cells in directions) else "none"
+
+    def _would_move(self, levels: Ints, cells: Grouping) -> bool:
         """Whether the term runs differently over these levels in different cells, beyond chance.
 
         It does in cohorts that are first treated in different years. A shift then moves the years'
         effects, so they cannot be held fixed.
         """
         scores, shares = self._term_scores, sums_by(levels, self.base) + TINY
-        size, chance = len(shares), scores @ scores
-        for cells in directions:
-            if (count := len(cells.shares)) * size <= len(levels):  # else the rows are too thin
-                sums = sums_by(cells.codes * np.intp(size) + levels, scores, count * size)
-                sums = sums.reshape(count, size)
-                explained = (sums**2 @ (1 / shares) - sums.sum(axis=1) ** 2) @ (1 / cells.shares)
-                if explained - (count - 1) * (size - 1) * chance > _MOVING:
-                    return True
-        return False
+        count, size = len(cells.shares), len(shares)
+        if count * size > _SUMS_PER_ROW * len(levels):  # the rows are too thin to tell
+            return False
+        sums = sums_by(cells.codes * np.intp(size) + levels, scores, count * size)
+        sums = sums.reshape(count, size)
+        explained = (sums**2 @ (1 / shares) - sums.sum(axis=1) ** 2) @ (1 / cells.shares)
+        return bool(explained - (count - 1) * (size - 1) * (scores @ scores) > _MOVING)
 
     @cached_property
     def _with_dummies(self) -> "AbsorbedModel | None":
         """The same model with the smaller effects as columns, if they have few levels."""
         (first, *others), rule = self.effects.codes, self.frozen.rule
         count = sum(self.effects.sizes[1:])
-        if not 0 < count <= _MOST_DUMMIES or count * len(first) > 4 * _MOST_SUMS:
+        if not 0 < count <= _MOST_DUMMIES or count * len(first) > _MOST_DUMMY_VALUES:
             return None
         assert isinstance(rule, LeastSquares)
         dummies = np.vstack([np.eye(each.max() + 1).take(each, axis=1) for each in others])
@@ -147,10 +184,9 @@ class AbsorbedModel(Model):
         return self.base * net / np.sqrt(mean_square(self.base, net) + TINY)
 
     @cached_property
-    def _pairs(self) -> Pairs | None:
+    def _pairs(self) -> Pairs:
         """Of the effect with the most levels."""
-        levels = self.effects.codes[0]
-        return Pairs(self.frozen, levels) if has_few_pairs(levels) else None
+        return Pairs(self.frozen, self.effects.codes[0])
 
     @property
     def information(self) -> Floats:
@@ -169,38 +205,3 @@ class AbsorbedModel(Model):
 
     def extend(self, part: Model, rows: Ints, weights: Floats) -> Floats:
         return self.frozen.extend(part, rows, weights)
-
-
-class _WithinCells(CellModel):
-    """One effect, from each cell's Gram matrix and its sums within each level."""
-
-    def __init__(self, model: AbsorbedModel, directions: Sequence[Grouping]) -> None:
-        self.rule, self.frozen = model.frozen.rule, GramCells(model.frozen, directions)
-        shape = (self.frozen.flat.shape[1], model.effects.sizes[0])
-        weighted = [model.base * column for column in [*model.features, 1.0]]
-        self.sums = []  # (cells, (q + 1) × levels): of each column, and then of the weight
-        for cells in directions:
-            sums = np.zeros((shape[0], len(weighted) * shape[1]))
-            places = cells.codes * np.intp(sums.shape[1]) + model.absorbed[0]
-            for column, values in enumerate(weighted):
-                np.add.at(sums.ravel()[column * shape[1] :], places, values)
-            self.sums.append(sums)
-        self.shape, self.width = (
-            (len(weighted), shape[1]),
-            self.frozen.width + self.sums[0].shape[1],
-        )
-
-    def evaluate(self, ratios: Floats, group: Ints, state: Floats | None) -> Evaluation:
-        sums = np.concatenate([ratios[run] @ self.sums[at] for at, run in runs_of(group)])
-        sums = sums.reshape(-1, *self.shape)
-        means = sums[:, :-1] * (1 / (sums[:, -1:] + 1e-300))
-        estimate, left, right = self.rule(
-            self.frozen.mixed(ratios, group) - means @ sums[:, :-1].mT
-        )
-        # (l·a − l·mean)(r·a − r·mean) is (l·a)(r·a), less terms that are linear in a and in 1.
-        of_levels = np.concatenate([left, right], axis=1) @ means
-        np.matmul(np.concatenate([right, left], axis=1).mT, of_levels, out=sums[:, :-1])
-        sums[:, -1] = -of_levels.prod(axis=1)
-        linear = sums.reshape(len(group), -1)
-        less = np.concatenate([linear[run] @ self.sums[at].T for at, run in runs_of(group)])
-        return Evaluation(estimate, self.frozen.slopes(left, right, group) - less)

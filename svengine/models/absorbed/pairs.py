@@ -23,9 +23,11 @@ _LEAST_TOTAL = 1e-12  # above the rounding error of a typical ratio
 _MOST_VALUES = 500_000  # in one direction's Gram matrices; more would cost as much as the rows
 
 
-def has_few_pairs(levels: Ints) -> bool:
+def has_few_pairs(levels: Ints, cells: int, columns: int) -> bool:
+    """Of rows within a level, and of cells."""
     sizes = np.bincount(levels)
-    return bool(sizes @ (sizes - 1) <= 2 * _PAIRS_PER_ROW * len(levels))
+    short = sizes @ (sizes - 1) <= 2 * _PAIRS_PER_ROW * len(levels)
+    return bool(short and (cells * columns) ** 2 / 2 <= _MOST_VALUES)
 
 
 class Pairs:
@@ -46,10 +48,8 @@ class Pairs:
         # A pair's share of its level's weight.
         self.share = float(np.average((one + other) / totals, weights=self.table.base))
 
-    def over_cells(self, directions: Sequence[Grouping]) -> CellModel | None:
-        cells = max(len(each.shares) for each in directions)
-        few = cells**2 / 2 * len(self.table.values) ** 2 <= _MOST_VALUES
-        return _PairCells(self, directions, cells) if few else None
+    def over_cells(self, directions: Sequence[Grouping]) -> CellModel:
+        return _PairCells(self, directions, max(len(each.shares) for each in directions))
 
 
 class _PairCells(CellModel):
