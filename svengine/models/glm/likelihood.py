@@ -19,6 +19,8 @@ _MAX_HALVINGS = 40  # after which a step is lost in rounding
 _EXHAUSTED = 1e-15  # low enough to expose separation
 REFITTED = 1e-10  # leaves the coefficients right to about as many digits
 _OWN_FIT = 1e-13  # after which the Hessian is right to six digits
+_STEADY = 0.05  # the most by which such a fall may differ from 1/e
+_MOST_AT_ONCE = 12  # steps, which leave the other coefficients near enough to recover in two
 _SAFE_STEP = 0.5  # below this change in any linear predictor, a Newton step cannot overshoot
 
 
@@ -51,7 +53,7 @@ def maximise(objective: Objective, start: Floats, tolerance: float) -> Likelihoo
     members, rank = start.shape
     identities = np.tile(np.eye(rank), (members, 1, 1))
     result = LikelihoodFit(start.copy(), identities, np.zeros(members, dtype=bool))
-    active = np.arange(members)
+    active, last = np.arange(members), np.full(members, np.inf)
     for _ in range(_NEWTON_STEPS):
         coefficients = result.coefficients[active]
         gradient, hessians = objective.slopes(active, coefficients)
@@ -59,6 +61,10 @@ def maximise(objective: Objective, start: Floats, tolerance: float) -> Likelihoo
         decrement = np.vecdot(step, gradient)
         done = np.abs(decrement) < tolerance
         going = ~done & np.isfinite(decrement)
+        # Towards a separated level, each step leaves 1/e of the decrement. Take several at once.
+        running = going & (np.abs(decrement / last[active] * np.e - 1) < _STEADY)
+        step[running] *= np.fmin(1 + np.log(decrement[running, None] / tolerance), _MOST_AT_ONCE)
+        last[active] = np.where(running, np.inf, decrement)
         if going.any():
             step[going] = _shortened(objective, active[going], coefficients[going], step[going])
         result.coefficients[active] += step
