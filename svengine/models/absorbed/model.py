@@ -119,7 +119,9 @@ class AbsorbedModel(Model):
             return None
         first = AbsorbedModel(self.frozen, self.effects.codes[:1])
         single = first if moving == "first" else self._with_dummies
-        return single and (single.over_cells(directions) or single.approximate_cells(directions))
+        if single is None:
+            return None
+        return single.over_cells(directions) or single.approximate_cells(directions)
 
     def _holds_whole_levels(self, cells: Grouping) -> bool:
         return all(is_constant_within(levels, cells.codes) for levels in self.absorbed)

@@ -186,7 +186,11 @@ def _middle_starts(track: Track, guide: Guide, low: int, high: int) -> Iterator[
     ends = first | {at: track.points[at] for at in (low, high) if at in track.points}
     starts = [track.scaled(point, track.budgets[at], middle)[2] for at, point in ends.items()]
     if middle in guide.points:
-        starts = [guide.points[middle], *(starts[low < 0 :] if track.forks else [])]
+        own, rivals = guide.points[middle], starts[low < 0 :] if track.forks else []
+        starts = [
+            own,
+            *(each for each in rivals if _cosine(np.expm1(each), np.expm1(own)) < _ALIKE),
+        ]
     elif starts and not (track.forks and _cosine(starts[0], starts[-1]) < _ALIKE):
         starts = [track.between(ends if track.forks else first | track.points, middle)]
     return ((track, middle, start) for start in starts)

@@ -33,7 +33,7 @@ _NEAR_STEP, _NEAR_SHARE = 0.05, 0.02
 # A member is stuck if the most that it could gain is under these shares of the gap and of the way
 # that it has come, or is nothing beside the gap. Curvature seldom adds more.
 _STUCK_GAP, _STUCK_MOVED, _NOTHING = 0.25, 0.1, 1e-6
-_CLOSING_STEP, _CLOSING = 1e-3, 0.8  # a normal step this short only has to leave this share
+_CLOSING = 0.8  # near the goal, a normal step only has to leave this share of the gap
 _TIED = 0.01  # rough optima within this share of the best may be the best, so all are finished
 
 
@@ -237,7 +237,7 @@ def _improves(now: _Batch, trial: _Batch, normal: Floats, tangent: Floats) -> Bo
     left = normal + (trial.height - now.height) / now.spread
     change = trial.kl - now.kl + now.along * (left - normal) + left**2 - normal**2
     # The last steps change the KL by less than a refit's own error, so only the gap can judge.
-    closing = (np.abs(left) < _CLOSING * np.abs(normal)) & (np.abs(normal) < _CLOSING_STEP)
+    closing = (np.abs(left) < _CLOSING * np.abs(normal)) & (np.abs(normal) < _NEAR_STEP)
     return (change <= 1e-12 * np.abs(now.kl) + 1e-15) | (closing & (tangent == 0))
 
 

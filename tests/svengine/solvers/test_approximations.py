@@ -3,13 +3,18 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from lifelines import CoxPHFitter
 from pytest import approx
+from scipy.optimize import brentq
 from scipy.special import expit
+from scipy.stats import entropy
+from statsmodels.genmod.families import Binomial
 
 import svengine as sv
 from benchmarks.optimum import real
 from svengine.data.directions import make_cells
+from svengine.inference.analysis import landscapes
 from svengine.models.glm.families import FAMILIES
 from svengine.problem import prepare
 from svengine.solvers.local.descent import ROUGH, descend
@@ -152,3 +157,47 @@ def test_the_band_of_a_very_precise_glm_is_that_of_least_squares():
 def test_a_predictor_far_below_zero_has_a_mean_of_zero_without_a_warning():
     scores, curvatures = FAMILIES["binomial"].derivatives(np.ones(1), np.full(1, -1e3))
     assert (scores[0], curvatures[0]) == (1, 0)
+
+
+def test_a_curve_of_rough_refits_spends_its_whole_budget():
+    mothers = real("AER/Fertility").assign(
+        more=lambda df: (df.morekids == "yes") * 1, same=lambda df: (df.gender1 == df.gender2) * 1
+    )
+    formula, columns = "more ~ same + age + afam + hispanic", ["same", "age", "afam", "hispanic"]
+    curves = sv.audit(mothers, sv.GLM(formula, "same"), ["other"]).curves
+    curve = curves[curves.along == "other"].iloc[1:9]
+    counts = (
+        mothers.groupby(["more", *columns, "other"], observed=True).size().reset_index(name="n")
+    )
+    base = (mothers.other == "yes").mean()
+
+    def estimate_at(kl):
+        share = brentq(lambda q: entropy([q, 1 - q], [base, 1 - base]) - kl, base, 1)
+        weights = counts.n * np.where(counts.other == "yes", share / base, (1 - share) / (1 - base))
+        return smf.glm(formula, counts, family=Binomial(), var_weights=weights).fit().params["same"]
+
+    expected = np.array([estimate_at(kl) for kl in curve.kl])
+    assert curve.lower.to_numpy() == approx(expected, abs=1e-4)  # a hundredth of its error
+
+
+def test_a_direction_without_a_quick_form_leaves_the_others_theirs():
+    df = study(20_000, per_level=40).assign(cohort=lambda df: df.level % 7)
+    df["fine"] = np.random.default_rng(0).integers(400, size=len(df)).astype(str)
+    problem, names = prepare(df, PANEL), ["k", "fine", "cohort", "a"]
+    directions = dict(enumerate(make_cells(problem.sample, name) for name in names))
+    exact = {
+        names[index]: cells.sums is not None
+        for batch, cells in landscapes(problem.model, directions)
+        for index in batch
+    }
+    assert exact == {"k": True, "fine": False, "cohort": True, "a": True}
+
+
+def test_a_separated_level_leaves_each_cell_the_fit_of_its_other_rows():
+    df = study(6_000).assign(part=lambda df: df.level % 3)
+    df.loc[(df.k == "r") & (df.part < 2), "yes"] = 0
+    cells = sv.s_value(df, LOGIT, "part").cells
+    for part, effect, error in zip((0, 1), cells.effect, cells.effect_se, strict=False):
+        rows = df[(df.part == part) & (df.k != "r")]
+        fit = smf.logit("yes ~ t + a + c + k", rows).fit(disp=0, cov_type="HC0")
+        assert (effect, error) == approx((fit.params["t"], fit.bse["t"]), rel=1e-3)
