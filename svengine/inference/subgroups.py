@@ -188,7 +188,10 @@ def _rest_on_one_unit(model: Model, cells: Cells, units: _Units, idle: Ints) -> 
         is_dropped = np.zeros(len(units.cell), dtype=bool)
         is_dropped[dropped] = True
         rows = is_dropped if units.of_row is None else is_dropped[units.of_row]
-        parts, codes = np.unique(np.where(rows, count, cells.codes), return_inverse=True)
+        codes = cells.codes.astype(np.min_scalar_type(count))  # short codes sort quickly
+        codes[rows] = count
+        present = np.bincount(codes) > 0
+        parts, codes = np.flatnonzero(present), (present.cumsum() - 1).astype(codes.dtype)[codes]
         counts = np.append(cells.counts, cells.counts.sum())[parts]
         with np.errstate(all="ignore"):
             refitted = model.fit_each(Split(codes, sums_by(codes, model.base), counts))
