@@ -14,11 +14,19 @@ from svengine.errors import ArgumentError
 from svengine.estimands import Estimand
 from svengine.models.base import Model
 from svengine.quantity import Quantity
-from svengine.small_sample import Correction, correction, left_by_effects, single_unit, usual_factor
+from svengine.small_sample import (
+    ENOUGH_UNITS,
+    Correction,
+    correction,
+    left_by_effects,
+    single_unit,
+    usual_factor,
+)
 
 _FEW_EVENTS = 20  # with fewer, a share's normal interval covers too seldom
 _NO_RESIDUAL = 1e-14  # an error this small beside the estimate is rounding
 _FEWEST_FOR_VERDICT = 5  # clusters less strata; with fewer, no variance between them is a guide
+_LEVERAGED = 3  # degrees of freedom; with fewer, an interval is over 1.6 times the usual width
 _FEWEST_FOR_POOL = 10  # degrees of freedom; with fewer, ±1.96 errors cover under 92%
 
 
@@ -84,6 +92,14 @@ class Problem:
         """The usual ones, or Bell and McCaffrey's where a few units carry the estimate."""
         few = self._correction
         return self._usual[1] if few is None else min(self._usual[1], few.degrees_of_freedom)
+
+    @property
+    def leverage_note(self) -> str:
+        """Why the interval is far wider than the number of rows suggests, if it is; else ""."""
+        if self.degrees_of_freedom >= _LEVERAGED or self._usual[1] < ENOUGH_UNITS:
+            return ""
+        units = "rows" if self.sample.clusters is None else "clusters"
+        return f"A few {units} hold most of the information, which makes the interval very wide."
 
     @cached_property
     def margin(self) -> float:

@@ -221,6 +221,8 @@ def _step_when_not_significant(audit: Audit) -> str:
         no_effect = audit.quantity.is_contrast and audit.threshold == 0
         warning = "Do not read this as no effect" if no_effect else "The average hides a spread"
         return f"{warning}: study the subgroups of {extremes[0].along} apart."
+    if audit.problem is not None and (note := audit.problem.leverage_note):
+        return f"{note} Look for outliers in the term, very large weights, or a thin arm."
     gap = abs(audit.estimate - audit.threshold)
     margin = max(audit.estimate_high - audit.estimate, audit.estimate - audit.estimate_low)
     times = (_Z_FOR_POWER * margin / 1.96 / gap) ** 2 if gap else math.inf

@@ -80,7 +80,7 @@ class Analysis:
         # A share's variance at the threshold is known, even where every row agrees.
         floor = max(target * (1 - target), 0.0) if model.is_share else 0.0
         scores = Scores(self.sample, self.smooth.influence, model.information, floor)
-        parts = zip(self.directions, scores.over(self.directions), self._own_fits, strict=True)
+        parts = zip(self.directions, scores.over(self.directions), self.own_fits, strict=True)
         shared = partial(Evidence, self.smooth, target, scores, Tails(self.smooth))
         evidence = [
             shared(cells, sums, int(np.isfinite(fits.effect_se).sum()))
@@ -90,7 +90,7 @@ class Analysis:
             return [replace(e, solution=Solution("solved", e.cells.shares, 0.0)) for e in evidence]
         movable = {index: each.cells for index, each in enumerate(evidence) if each.movable}
         for batch, cells in landscapes(model, movable):
-            own = [self._own_fits[index].effect for index in batch]
+            own = [self.own_fits[index].effect for index in batch]
             for index, solution in zip(batch, reach_along(cells, target, own), strict=True):
                 evidence[index].solution = solution
         return evidence
@@ -120,7 +120,7 @@ class Analysis:
         reached = {}
         for batch, band in self.bands:
             evidence = [self.evidence[index] for index in batch]
-            hints = [self.evidence[i].hints(self._own_fits[i], self.threshold) for i in batch]
+            hints = [self.evidence[i].hints(self.own_fits[i], self.threshold) for i in batch]
             found = band.reach(self.target, evidence[0].side, hints)
             for index, each, (kl, bound) in zip(batch, evidence, found, strict=True):
                 reached[index] = (
@@ -130,7 +130,8 @@ class Analysis:
         return reached
 
     @cached_property
-    def _own_fits(self) -> list[CellFits]:
+    def own_fits(self) -> list[CellFits]:
+        """For each direction, the estimand fitted to each cell alone."""
         return [fit_cells(self.problem, cells) for cells in self.directions]
 
     def _along(self, index: int, evidence: Evidence) -> SValue:
@@ -153,13 +154,13 @@ class Analysis:
             ess=ess,
             p_noise=float(np.maximum(p_differ, evidence.p_beyond)),
             p_heterogeneity=p_differ,
-            p_interaction=self._own_fits[index].p_interaction,
+            p_interaction=self.own_fits[index].p_interaction,
             wald=test.wald,
             wald_df=test.df,
             movable=evidence.movable or unsure,
             testable=not cells.untestable,
             note=cells.note,
-            cell_columns=_cell_columns(cells, self._own_fits[index], witness),
+            cell_columns=_cell_columns(cells, self.own_fits[index], witness),
             witness=None if witness is None else partial(_as_series, self.sample, witness, cells),
         )
 

@@ -73,7 +73,8 @@ def _traced(analysis: Analysis, grids: list[Floats]) -> list[Floats]:
     for batch, cells in landscapes(problem.model, moving):
         solutions = [evidence[index].solution for index in batch]
         budgets = [grids[index][1:] for index in batch]
-        traced = trace_cells(cells, budgets, solutions, analysis.threshold)
+        own = [analysis.own_fits[index].effect for index in batch]
+        traced = trace_cells(cells, budgets, solutions, analysis.threshold, own)
         for index, each in zip(batch, traced, strict=True):
             curves[index][:, 1:] = each.bounds
             if each.solution is not evidence[index].solution:

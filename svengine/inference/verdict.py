@@ -63,8 +63,8 @@ def decide(
         return Decision("undetermined", reason)
     (low, high), say = problem.interval(), Notation(problem.quantity.shown_as)
     if low <= threshold <= high:
-        interval = say.interval(low, high)
-        return Decision("not_significant", f"The 95% interval, {interval}, contains the threshold.")
+        reason = f"The 95% interval, {say.interval(low, high)}, contains the threshold."
+        return Decision("not_significant", f"{reason} {problem.leverage_note}".rstrip())
     side = "above" if problem.estimate > threshold else "below"
     if expect is not None and side != expect:
         limit = say.exact(threshold)

@@ -1,11 +1,14 @@
 """Measures of a weight vector, and the choice among several."""
 
 import numpy as np
+from scipy.special import rel_entr
 
-from svengine.arrays import Floats, Ints, summed
+from svengine.arrays import TINY, Floats, Ints, summed
 
 FLOOR = -40.0  # on log ratios: low enough to reach an edge, high enough to come back from
 SAME_OPTIMUM = 2e-3  # rough values this close, relative to the best, are one optimum
+_OVER_BUDGET = 1.05  # times the budget; descent brings a nearer start back within it
+_WIDEST, _HALVINGS = 3.0, 9  # of a step in the log scale: down to a 400th, and to within 1%
 
 
 def kl_divergence(weights: Floats, base: Floats) -> float:
@@ -46,3 +49,22 @@ def leaders(
     behind = (values[order] - values[order[0]]) / (abs(sizes[order[0]]) + 1e-300)
     close = behind <= margin
     return order[close][np.diff(behind[close], prepend=-np.inf) > same][:most]
+
+
+def shrunk_to(log_ratios: Floats, base: Floats, budgets: Floats) -> Floats:
+    """Scale down each row of `log_ratios` whose KL is well over its budget, by bisection.
+
+    Once a cell has lost nearly all its weight, the KL no longer grows with the square of the scale.
+    """
+
+    def kl_at(rows: Ints, scales: Floats) -> Floats:
+        scaled = log_ratios[rows] * scales[:, None]
+        weights = base[rows] * np.exp(scaled - scaled.max(axis=1, keepdims=True)) + TINY
+        return rel_entr(weights / weights.sum(axis=1, keepdims=True), base[rows] + TINY).sum(axis=1)
+
+    scales = np.ones(len(budgets))
+    over = np.flatnonzero(kl_at(np.arange(len(budgets)), scales) > _OVER_BUDGET * budgets)
+    for halving in range(_HALVINGS * bool(over.size)):
+        too_far = kl_at(over, scales[over]) > budgets[over]
+        scales[over] *= np.exp(np.where(too_far, -_WIDEST, _WIDEST) / 2**halving)
+    return log_ratios * scales[:, None]

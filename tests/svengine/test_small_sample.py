@@ -142,3 +142,15 @@ def test_the_noise_that_a_level_leaves_is_that_of_its_dummies():
     hat = dummies @ np.linalg.solve(dummies.T * weights @ dummies, dummies.T * weights)
     expected = ((np.eye(30) - hat) ** 2).sum(axis=1)
     assert left_by_effects(sample, levels, weights) == pytest.approx(expected)
+
+
+def test_an_interval_that_one_outlier_widens_says_so_and_asks_for_no_more_rows():
+    random = np.random.default_rng(0)
+    df = pd.DataFrame({"x": random.normal(size=500)}).assign(
+        y=lambda d: d.x + random.normal(size=500)
+    )
+    df.loc[0] = 60.0, 10.0
+    audit = sv.audit(df, sv.OLS("y ~ x"), curves=False)
+    assert audit.verdict == "not_significant" and "A few rows hold" in audit.reason
+    assert "outliers" in audit.next_step
+    assert "A few rows" not in sv.audit(df[1:], sv.OLS("y ~ x"), threshold=1.0).reason

@@ -45,6 +45,11 @@ class Bound(NamedTuple):
         """side × the bound, so that lower is worse on either side."""
         return self.side * self.estimate - self.margin
 
+    def cells_by_pull(self) -> Ints:
+        """The cells in order of how far each can lower the bound for the KL that it costs."""
+        alone = (self.side * self.slopes - self.cell_margins) / (self.information + 1e-9)
+        return np.argsort(alone / np.sqrt(-np.log(self.shares) + 1e-9))
+
 
 class Bounds:
     """Confidence bounds under shifts of one direction's cells."""

@@ -10,7 +10,7 @@ again, and a proposal is kept only if its own refit is worse.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from scipy.special import softmax
 
 from svengine.arrays import TINY, Floats, padded
 from svengine.inference.band.bound import Bound, Bounds
+from svengine.inference.band.probes import probe
 from svengine.inference.band.surrogate import Surrogate
 from svengine.solvers.local.descent import ROUGH, descend
 from svengine.solvers.problem import Goal, Landscape
@@ -30,6 +31,8 @@ _AGREED = 0.1  # a surrogate off by this share of the margin has found nearly th
 _CLOSE = 0.02  # a step below this share of the radius, or gain below it of the margin, is the last
 _LOADED_CELLS = 3  # searches start from the base shares, and from each of so many cells alone
 _LOAD = 9.0  # the weight added to such a cell, which leaves the others a tenth
+_PROBED_KL = 0.2  # a band that meets the target sooner rules out `stable` at any usual cut-off
+_NEAR = 0.25  # margins from the target, within which a probe starts a search of its own
 _DEEPEST = 10.0  # no log ratio lies further below the greatest, so that every term stays identified
 
 
@@ -93,6 +96,7 @@ class Band:
                 _cross(search, log_ratio_of(nearest, search.base), kl)
                 blind.append(search)
         self._settle(blind, first=False)
+        self._probe([each for each in searches if each.value > _PROBED_KL], side * target)
         return [(each.value, each.anchor) for each in searches]
 
     def edges(self, budgets: Sequence[Floats], hints: Sequence[Sequence[Floats]]) -> list[Floats]:
@@ -110,13 +114,25 @@ class Band:
 
     def _search(self, direction: int, side: float, hints: Sequence[Floats]) -> _Search:
         anchor = self.bounds[direction].at_base(side)
-        base = anchor.shares
-        alone = (side * anchor.slopes - anchor.cell_margins) / (anchor.information + 1e-9)
-        # How far a cell can pull the bound for the KL that it costs.
-        promising = np.argsort(alone / np.sqrt(-np.log(base) + 1e-9))[:_LOADED_CELLS]
+        base, promising = anchor.shares, anchor.cells_by_pull()[:_LOADED_CELLS]
         loaded = (np.arange(len(base)) == promising[:, None]) * np.log1p(_LOAD / base)
         starts = [np.zeros(len(base)), *loaded, *(log_ratio_of(each, base) for each in hints)]
         return _Search(direction, self.bounds[direction], anchor, starts)
+
+    def _probe(self, searches: list[_Search], target: float) -> None:
+        """Refit at smaller shifts, and search on from one that is past the target or near it."""
+        if not searches:
+            return
+        directions = np.array([each.direction for each in searches])
+        found, trials = [(each.anchor, each.value) for each in searches], []
+        refits = probe(self.landscape, directions, [s.bounds for s in searches], found, target)
+        for search, bounds in zip(searches, refits, strict=True):
+            if trial := _from_probes(replace(search), bounds):
+                trials.append((search, trial))
+        self._settle([trial for _, trial in trials], first=False)
+        for search, trial in trials:
+            if trial.value < search.value:
+                search.move_to(trial.anchor, trial.value)
 
     def _settle(self, searches: list[_Search], first: bool = True) -> None:
         for _ in range(_MOST_PROPOSALS):
@@ -143,6 +159,21 @@ class Band:
             _Proposal(ends.log_ratio[at, :size], own[:size], *(each[at] for each in ends[1:]))
             for size, at, own in zip((len(s.base) for s in searches), best, slopes, strict=True)
         ]
+
+
+def _from_probes(search: _Search, bounds: list[Bound]) -> _Search | None:
+    """Move to the least shift that is past the target, or else to a much smaller one near it."""
+    assert search.target is not None
+    kls = [kl_divergence(each.shares, search.base) for each in bounds]
+    gaps = np.array([(each.height - search.target) / each.margin for each in bounds])
+    if (gaps <= 0).any():
+        bound = bounds[np.where(gaps <= 0, kls, np.inf).argmin()]
+        _cross(search, log_ratio_of(bound.shares, search.base), bound=bound)
+    elif (near := (gaps < _NEAR) & (2 * np.array(kls) < search.value)).any():
+        search.move_to(bounds[np.where(near, gaps, np.inf).argmin()], search.value)
+    else:
+        return None
+    return search
 
 
 def _open(search: _Search, proposal: _Proposal) -> bool:

@@ -44,11 +44,15 @@ class Surrogate(Landscape):
         estimate = cheap.estimate + self.offset[group] + np.vecdot(correction, weights - anchor)
         correction *= fading
         influence = cheap.influence + correction - np.vecdot(weights, correction)[:, None]
+        margin, slopes = self.margins(weights, group)
+        side = self.side[group]
+        return Evaluation(estimate - side * margin, influence - side[:, None] * slopes, cheap.state)
 
+    def margins(self, weights: Floats, group: Ints) -> tuple[Floats, Floats]:
+        """The margins, and their slopes in the shares."""
         information = self.information[group]
         total = np.vecdot(weights, information)[:, None]
         pulls = weights * self.squares[group] / total**2
         own = np.vecdot(weights, pulls)[:, None]
-        margin = self.side[group, None] * np.sqrt(own + self.constant[group, None])
-        influence -= (pulls - own * information / total) / margin
-        return Evaluation(estimate - margin[:, 0], influence, cheap.state)
+        margin = np.sqrt(own + self.constant[group, None])
+        return margin[:, 0], (pulls - own * information / total) / margin

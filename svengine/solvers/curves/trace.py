@@ -5,12 +5,11 @@ then followed through the other budgets.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from svengine.arrays import Bools, Floats, mean_square
+from svengine.arrays import Bools, Floats, Ints, mean_square
 from svengine.models.base import Model
 from svengine.solvers.curves.convex import SIDES, trace_linear, trace_quantile
 from svengine.solvers.curves.tracks import (
@@ -24,7 +23,7 @@ from svengine.solvers.curves.tracks import (
     refine,
 )
 from svengine.solvers.local.bracketing import improved
-from svengine.solvers.local.descent import CURVE, KNOT, ROUGH, Precision, descend
+from svengine.solvers.local.descent import CURVE, KNOT, ROUGH, Optima, Precision, descend
 from svengine.solvers.local.dual import dual_of
 from svengine.solvers.local.newton import Newton
 from svengine.solvers.problem import CellShares, Goal, Landscape, Rows
@@ -32,12 +31,14 @@ from svengine.solvers.search.overall import explore
 from svengine.solvers.search.starts import CellStarts
 from svengine.solvers.search.subsample import SUBSAMPLE_ABOVE, subsample
 from svengine.solvers.solution import Solution, side_of
-from svengine.solvers.weights import leaders, log_ratio_of
+from svengine.solvers.weights import leaders, log_ratio_of, shrunk_to
 
 _SEARCHED_ROWS = 2_500  # rows × budgets that get a global search; fewer rows change branch oftener
 _BRANCH_STARTS = 5  # a search for branches starts from each of so many promising cells alone
 _BRANCHES = 3  # the most that one search hands on
 _SAME_BUDGET = 1e-9  # relative; the default budgets hold the flip's own KL, up to rounding
+_MISSED, _ROUNDING = 0.01, 1e-6  # a gain that shows a missed branch: of its way, and of the scale
+_ALL_BUT_ALONE = 1e3  # the weight added to a cell, as a start on its branch
 _RIVAL = 0.5  # a branch that moves the estimate less than this share as far is dropped
 
 
@@ -88,9 +89,13 @@ def trace_rows(model: Model, budgets: Floats, solution: Solution, target: float)
 
 
 def trace_cells(
-    cells: CellShares, budgets: Sequence[Floats], solutions: Sequence[Solution], target: float
+    cells: CellShares,
+    budgets: Sequence[Floats],
+    solutions: Sequence[Solution],
+    target: float,
+    own_effects: Sequence[Floats],
 ) -> list[Traced]:
-    """The same along each direction."""
+    """The same along each direction, given the estimate in each of its cells alone."""
     model, groups = cells.model, range(len(budgets))
     if ordered := model.order_statistic:
         bounds = [trace_quantile(ordered, cells.directions[g].codes, budgets[g]) for g in groups]
@@ -108,11 +113,18 @@ def trace_cells(
     if cells.screen is not cells:
         guides = [Guide(np.minimum(t.heights, t.origin), t.points, t.branches) for t in tracks]
         refine(_descent(cells.rough, KNOT), tracks := new_tracks(), guides)
+    missed = [each for each in tracks if _adopt_cell(each, cells, own_effects[each.group])]
+    follow(_descent(cells.rough, KNOT), missed)
     return [_traced(tracks[2 * g : 2 * g + 2], cells, solutions[g], target) for g in groups]
 
 
 def _descent(landscape: Landscape, precision: Precision = CURVE) -> Solver:
-    return Solver(partial(descend, landscape, precision=precision), landscape.batch_size)
+    def solve(starts: Floats, group: Ints, goal: Goal) -> Optima:
+        if isinstance(landscape, CellShares) and goal.budget is not None:
+            starts = shrunk_to(starts, landscape.base[group], goal.budget)
+        return descend(landscape, starts, group, goal, precision)
+
+    return Solver(solve, landscape.batch_size)
 
 
 def _tracks(
@@ -154,6 +166,23 @@ def _find_branches(cells: CellShares, tracks: list[Track], knot: int) -> None:
         heights = ends.value[owner == index]
         best = leaders(heights, heights - track.origin, _RIVAL, most=_BRANCHES)
         track.branches += [(each, budget) for each in ends.log_ratio[owner == index][best]]
+
+
+def _adopt_cell(track: Track, cells: CellShares, own_effects: Floats) -> bool:
+    """If a cell alone goes further than the track does for its KL, make it the branch to follow."""
+    base, own = cells.base[track.group], track.side * own_effects
+    kls = -np.log(base[: len(own)])
+    within = track.budgets >= kls[:, None] * (1 - _SAME_BUDGET)
+    reached = np.minimum.accumulate(np.minimum(track.heights, track.origin))
+    gains = np.nan_to_num(reached[within.argmax(axis=1)] - own) * within.any(axis=1)
+    cell = int(gains.argmax())
+    if not gains[cell] > _MISSED * max(track.origin - own[cell], 0) + _ROUNDING * cells.model.scale:
+        return False
+    track.heights[within[cell]] = np.minimum(track.heights[within[cell]], own[cell])
+    start = (np.arange(len(base)) == cell) * np.log(_ALL_BUT_ALONE / base[cell])
+    track.branches, track.forks = [(start, kls[cell])], True
+    track.points.clear()
+    return True
 
 
 def _traced(pair: list[Track], landscape: Landscape, solution: Solution, target: float) -> Traced:

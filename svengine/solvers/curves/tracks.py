@@ -94,12 +94,17 @@ class Track:
             yield from (self.from_solved(knot, index) for knot in before[-1:] + after[:1])
 
     def repairs(self) -> Iterator["Job"]:
-        """Where a budget did worse than a smaller one, go on from a solution within it."""
-        best = np.minimum.accumulate(self.heights)
+        """Where a budget did worse than a smaller one, go on from a solution within it.
+
+        The base weights are within every budget.
+        """
+        best = np.minimum.accumulate(np.minimum(self.heights, self.origin))
         behind = self.heights > best + SAME_OPTIMUM * np.abs(best - self.origin)
         for index in np.flatnonzero(behind | np.isinf(self.heights)).tolist():
             if smaller := [knot for knot in self.points if knot < index]:
                 yield self, index, self.points[min(smaller, key=self.heights.__getitem__)]
+            elif self.points:
+                yield self, index, 0 * self.points[min(self.points)]
 
 
 Job = tuple[Track, int, Floats]  # a track, one of its budgets, and a start
@@ -145,9 +150,12 @@ def refine(solver: Solver, tracks: list[Track], guides: list[Guide]) -> None:
     # A guide's best branch may not be the model's.
     _solve(solver, (job for track in tracks for job in track.repairs() if job[1] in track.points))
     for track, guide in pairs:
-        track.heights = np.where(
-            np.isinf(track.heights), _interpolated(track, guide), track.heights
-        )
+        # A spline overshoots where the curve levels off, so it is held to the next exact point.
+        solved = np.flatnonzero(np.isfinite(track.heights))
+        following = np.searchsorted(solved, np.arange(len(track.radii)))
+        least = np.append(np.minimum.accumulate(track.heights[solved]), -np.inf)[following]
+        between = np.maximum(_interpolated(track, guide), least)
+        track.heights = np.where(np.isinf(track.heights), between, track.heights)
 
 
 def _opening(track: Track, guide: Guide) -> Iterator[Job]:
@@ -175,6 +183,9 @@ def _if_faithful(track: Track, guide: Guide) -> Guide:
         track.origin - height
     ):
         return guide
+    # Where the guide jumps to another branch, the model may too.
+    path = [guide.points[at] for at in sorted(guide.points)]
+    track.forks |= any(_cosine(*ends) < _ALIKE for ends in pairwise(path))
     slope = (guide.heights[first] - track.origin) / track.radii[first]
     return Guide(track.origin + slope * track.radii, {first: guide.points[first]})
 

@@ -224,9 +224,10 @@ def _review(
         assert goal.budget is not None
         spare = goal.budget - now.kl
         normal = np.sqrt(np.maximum(now.along**2 + 2 * spare + now.square, 0.0)) - now.along
-        arrived = stationary & (np.abs(spare) <= precision.miss * scale)
+        # A shift against the gradient is stationary too, but there the height is greatest.
+        arrived = stationary & (np.abs(spare) <= precision.miss * scale) & (now.along > 0)
         # Close to the optimum, the multiplier corrects the value up to second order.
-        to_come = np.minimum((spare + now.square / 2) * now.spread / np.abs(now.along), gain)
+        to_come = np.minimum((spare + now.square / 2) * now.spread / now.along, gain)
         value = np.where(arrived, now.height - to_come, np.where(spare >= 0, now.height, np.inf))
         arrived |= (spare >= 0) & (gain <= precision.residual * moved)
     return np.clip(normal, -_MAX_NORMAL, _MAX_NORMAL), value, arrived
