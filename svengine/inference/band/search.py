@@ -165,7 +165,7 @@ def _from_probes(search: _Search, bounds: list[Bound]) -> _Search | None:
     """Move to the least shift that is past the target, or else to a much smaller one near it."""
     assert search.target is not None
     kls = [kl_divergence(each.shares, search.base) for each in bounds]
-    gaps = np.array([(each.height - search.target) / each.margin for each in bounds])
+    gaps = np.array([(each.height - search.target) / (each.margin + TINY) for each in bounds])
     if (gaps <= 0).any():
         bound = bounds[np.where(gaps <= 0, kls, np.inf).argmin()]
         _cross(search, log_ratio_of(bound.shares, search.base), bound=bound)
