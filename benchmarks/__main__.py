@@ -16,6 +16,6 @@ for part in [name for name in PARTS if name in sys.argv] or PARTS:
     with threadpool_limits(1):
         for label, measured, allowed in module.measure("--quick" in sys.argv):
             limit = (
-                "" if allowed is None else f"{allowed:.2g}" + " **missed**" * (measured > allowed)
+                "" if allowed is None else f"{allowed:g}" + " **missed**" * bool(measured > allowed)
             )
             print(f"| {label} | {measured:.3g} | {limit} |", flush=True)
