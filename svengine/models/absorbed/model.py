@@ -117,8 +117,8 @@ class AbsorbedModel(Model):
             return (self._pairs if paired else self.frozen).over_cells(directions)
         if len(self.absorbed) == 1:
             return None
-        first = AbsorbedModel(self.frozen, self.effects.codes[:1])
-        single = first if moving == "first" else self._with_dummies
+        first = self.effects.codes[:1]
+        single = AbsorbedModel(self.frozen, first) if moving == "first" else self._with_dummies
         if single is None:
             return None
         return single.over_cells(directions) or single.approximate_cells(directions)
@@ -168,7 +168,7 @@ class AbsorbedModel(Model):
         """The same model with the smaller effects as columns, if they have few levels."""
         (first, *others), rule = self.effects.codes, self.frozen.rule
         count = sum(self.effects.sizes[1:])
-        if not 0 < count <= _MOST_DUMMIES or count * len(first) > _MOST_DUMMY_VALUES:
+        if count > _MOST_DUMMIES or count * len(first) > _MOST_DUMMY_VALUES:
             return None
         assert isinstance(rule, LeastSquares)
         dummies = np.vstack([np.eye(each.max() + 1).take(each, axis=1) for each in others])
