@@ -52,11 +52,23 @@ def probe(
     refits = []
     for at, run in runs_of(group):
         clearances = (heights[run] - target) / margins[run]
-        count = min(max(_PROBES_BY_CELLS // len(bases[at].shares), 1), np.sum(clearances < _DOUBT))
-        refits.append(
-            [bounds[at].at(each, side) for each in points[at][clearances.argsort()[:count]]]
-        )
+        chosen = _chosen(clearances, len(bases[at].shares), bool(landscape.model.absorbed))
+        refits.append([bounds[at].at(each, side) for each in points[at][chosen]])
     return refits
+
+
+def _chosen(clearances: Floats, cells: int, absorbed: bool) -> Ints:
+    """The points to refit: the lowest of each ray, and then the others from the lowest up.
+
+    With absorbed effects, a term's information can lie in the changes between two cells. It then
+    goes with either of them, and the surrogate's margin may be many times too small.
+    """
+    on_rays = clearances.reshape(-1, len(_RADII))
+    order = np.lexsort((clearances, (on_rays > on_rays.min(axis=1, keepdims=True)).ravel()))
+    most = _PROBES_BY_CELLS // cells
+    if not (absorbed and most > 1):
+        order = order[clearances[order] < _DOUBT]
+    return order[: max(most, 1)]
 
 
 def _on_rays(base: Bound, worst: Floats, kl: float) -> Floats:
