@@ -32,22 +32,16 @@ class Effects:
         self.sizes = [int(codes.max()) + 1 for codes in self.codes]
         self.starts = np.cumsum([0, *self.sizes])
         self.levels = np.array(self.codes, np.intp) + self.starts[:-1, None]
-        self._ones = np.ones(len(effects[0]))
-        self._patterns: dict[int, Any] = {}
+        self._design = sparse.csc_array((0, 0))
 
     def fit(self, columns: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        """Regress `columns` (n, q) on the levels, under each of `weights` (B, n).
+        """Regress `columns` (n, q), from `with_ones`, on the levels, under each of `weights` (B, n).
 
         Returns the coefficients and the columns' weighted sums, each (B, levels, q).
         """
         (members, rows), count, first = weights.shape, int(self.starts[-1]), self.sizes[0]
-        # One sparse matrix serves the whole batch, with a block of its rows for each member.
-        entries = weights.T if len(self.codes) == 1 else np.stack([weights.T] * len(self.codes), 2)
-        design = sparse.csc_array(
-            (entries.ravel(), *self._pattern(members)), (members * count, rows)
-        )
-        sums = (design @ columns).reshape(members, count, -1)
-        totals = (design @ self._ones).reshape(members, count, 1) + TINY
+        sums = (self._weighted_design(weights) @ columns).reshape(members, count, -1)
+        totals = sums[..., -1:] + TINY
         coefficients = sums * (1 / totals)
         if len(self.codes) > 1:
             others = count - first
@@ -100,13 +94,17 @@ class Effects:
         rest = _solve(scaled, (own - share.T @ means) / roots, columns, others) / roots
         return rest.reshape(members, others, -1), (share @ rest).reshape(members, first, -1)
 
-    def _pattern(self, members: int) -> tuple[Ints, Ints]:
-        if members not in self._patterns:
-            offsets = self.starts[-1] * np.arange(members)[:, None]
-            places = (self.levels.T[:, None] + offsets).astype(np.int32).ravel()
-            ends = np.arange(0, len(places) + 1, members * len(self.codes), dtype=np.int32)
-            self._patterns = {members: (places, ends)}
-        return self._patterns[members]
+    def _weighted_design(self, weights: Floats) -> Any:
+        """One sparse matrix serves the whole batch, with a block of its rows for each member."""
+        (members, rows), count = weights.shape, int(self.starts[-1])
+        entries = weights.T if len(self.codes) == 1 else np.stack([weights.T] * len(self.codes), 2)
+        if self._design.shape != (shape := (members * count, rows)):
+            places = self.levels.T[:, None] + count * np.arange(members)[:, None]
+            ends = np.arange(0, places.size + 1, places[0].size, dtype=np.int32)
+            pattern = places.astype(np.int32).ravel(), ends
+            self._design = sparse.csc_array((entries.ravel(), *pattern), shape)
+        self._design.data = entries.ravel()
+        return self._design
 
     def _overlaps(self, weights: Floats, pairs: list[tuple[int, int]], height: int) -> Any:
         """The weight that two effects' levels share."""
@@ -142,10 +140,17 @@ def _solve(matrix: Any, right: Floats, columns: Floats, levels: int) -> Floats:
     raise SolverError("The absorbed effects did not converge.")
 
 
+def with_ones(values: Floats) -> Floats:
+    """(q, n) -> (n, q + 1). The last column's sums are the levels' weights."""
+    columns = np.ones((values.shape[1], len(values) + 1))
+    columns[:, :-1] = values.T
+    return columns
+
+
 def demean(values: Floats, effects: Sequence[Ints], weights: Floats) -> None:
     """Take the weighted fit of the effects off each row of `values` (q, n), in place."""
     levels = Effects(effects)
     for _ in range(min(len(effects), 2)):  # a second pass removes what the ridge has left
-        coefficients = levels.fit(values.T, weights[None])[0][0]
+        coefficients = levels.fit(with_ones(values), weights[None])[0][0, :, :-1]
         for column, own in zip(values, coefficients.T, strict=True):
             column -= levels.fitted(own)

@@ -20,7 +20,7 @@ from svengine.arrays import (
     mean_square,
     sums_by,
 )
-from svengine.models.absorbed.effects import Effects, demean
+from svengine.models.absorbed.effects import Effects, demean, with_ones
 from svengine.models.absorbed.pairs import Pairs, has_few_pairs
 from svengine.models.absorbed.within_cells import WithinCells
 from svengine.models.base import Model
@@ -65,15 +65,16 @@ class AbsorbedModel(Model):
             each = [self._within(grams[[at]], weights[[at]])[:2] for at in range(len(weights))]
             return Evaluation(*map(np.concatenate, zip(*each, strict=True)))
         coefficients, sums = self.effects.fit(self._by_row, weights)
-        estimate, *factors = self.frozen.rule(grams - sums.mT @ coefficients)
-        left, right = (each[:, 0] @ self._by_row.T for each in factors)
-        for net, factor in zip((left, right), factors, strict=True):
-            net -= self.effects.fitted((coefficients @ factor.mT)[..., 0])
-        return Evaluation(estimate, np.multiply(left, right, out=left))
+        estimate, left, right = self.frozen.rule(grams - (sums.mT @ coefficients)[:, :-1, :-1])
+        factors = np.zeros((len(weights), 2, sums.shape[2]))
+        factors[:, :1, :-1], factors[:, 1:, :-1] = left, right
+        net = (factors.reshape(2 * len(weights), -1) @ self._by_row.T).reshape(len(weights), 2, -1)
+        net -= self.effects.fitted(factors @ coefficients.mT)
+        return Evaluation(estimate, net[:, 0] * net[:, 1])
 
     @cached_property
     def _by_row(self) -> Floats:
-        return np.ascontiguousarray(self.features.T)
+        return with_ones(self.features)
 
     @cached_property
     def at_base(self) -> Fit:
@@ -85,7 +86,8 @@ class AbsorbedModel(Model):
         kept = np.bincount(together)[together] > 1
         kept[np.argmax(cells.codes)] = True  # so that the cells' count stays
         rows = np.flatnonzero(kept)
-        codes, base, values = cells.codes[rows], self.base[rows], self._by_row.take(rows, axis=0).T
+        codes, base = cells.codes[rows], self.base[rows]
+        values = self._by_row.take(rows, axis=0).T[:-1]
         demean(values, [crossed(levels[rows], codes) for levels in self.absorbed], base)
         table = Table(values, base)
         table.base_gram = self.frozen.table.base_gram

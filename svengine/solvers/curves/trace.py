@@ -18,6 +18,7 @@ from svengine.solvers.curves.tracks import (
     Solver,
     Track,
     as_start,
+    extend,
     follow,
     knot_positions,
     refine,
@@ -114,7 +115,7 @@ def trace_cells(
         guides = [Guide(np.minimum(t.heights, t.origin), t.points, t.branches) for t in tracks]
         refine(_descent(cells.rough, KNOT), tracks := new_tracks(), guides)
     missed = [each for each in tracks if _adopt_cell(each, cells, own_effects[each.group])]
-    follow(_descent(cells.rough, KNOT), missed)
+    extend(_descent(cells.rough, KNOT), missed)
     return [_traced(tracks[2 * g : 2 * g + 2], cells, solutions[g], target) for g in groups]
 
 
@@ -180,8 +181,7 @@ def _adopt_cell(track: Track, cells: CellShares, own_effects: Floats) -> bool:
         return False
     track.heights[within[cell]] = np.minimum(track.heights[within[cell]], own[cell])
     start = (np.arange(len(base)) == cell) * np.log(_ALL_BUT_ALONE / base[cell])
-    track.branches, track.forks = [(start, kls[cell])], True
-    track.points.clear()
+    track.branches = [(start, kls[cell])]
     return True
 
 

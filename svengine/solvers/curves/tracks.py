@@ -124,6 +124,21 @@ def follow(solver: Solver, tracks: list[Track]) -> None:
         _solve(solver, [job for track in tracks for job in starts(track)])
 
 
+def extend(solver: Solver, tracks: list[Track]) -> None:
+    """Follow each track's one branch both ways from its own KL, for as long as it is the best."""
+    for step in (-1, 1):
+        places = ((t, int(np.searchsorted(t.budgets, t.branches[0][1])) - (step < 0)) for t in tracks)
+        jobs = [(track, index, track.branches[0][0]) for track, index in places]
+        while jobs := [job for job in jobs if 0 <= job[1] < len(job[0].budgets)]:
+            before = [track.heights[index] for track, index, _ in jobs]
+            _solve(solver, jobs)
+            jobs = [
+                (track, index + step, track.points[index])
+                for (track, index, _), height in zip(jobs, before, strict=True)
+                if track.heights[index] < height
+            ]
+
+
 def refine(solver: Solver, tracks: list[Track], guides: list[Guide]) -> None:
     """Solve the budgets at which a guide's error cannot be interpolated, and fill in the rest."""
     pairs = list(zip(tracks, guides, strict=True))
