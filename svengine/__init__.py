@@ -48,4 +48,4 @@ from svengine.transfer.risk.adaptation import risk_transfer
 
 __version__ = "0.3.0"
 # Raised whenever a change alters results, so that stored ones are computed again.
-METHOD_VERSION = 4
+METHOD_VERSION = 5

@@ -19,6 +19,7 @@ from svengine.small_sample import (
     Correction,
     correction,
     left_by_effects,
+    margin_past_outliers,
     single_unit,
     usual_factor,
 )
@@ -96,7 +97,7 @@ class Problem:
     @property
     def leverage_note(self) -> str:
         """Why the interval is far wider than the number of rows suggests, if it is; else ""."""
-        if self.degrees_of_freedom >= _LEVERAGED or self._usual[1] < ENOUGH_UNITS:
+        if not self._is_leveraged:
             return ""
         units = "rows" if self.sample.clusters is None else "clusters"
         return f"A few {units} hold most of the information, which makes the interval very wide."
@@ -105,6 +106,10 @@ class Problem:
     def margin(self) -> float:
         """Half the width of the 95% interval."""
         margin = stdtrit(self.degrees_of_freedom, 0.975) * self.corrected_error
+        if self._is_leveraged and (
+            past := margin_past_outliers(self.sample, self.model, self.arms)
+        ):
+            margin = np.clip(past, stdtrit(self._usual[1], 0.975) * self.corrected_error, margin)
         pooled = 0.0 if self._correction is None else self._correction.pooled_variance
         return float(max(margin, stdtrit(self._usual[1], 0.975) * np.sqrt(pooled)))
 
@@ -150,6 +155,10 @@ class Problem:
         ):
             return None
         return levels, left_by_effects(sample, levels, sample.base)
+
+    @property
+    def _is_leveraged(self) -> bool:
+        return self.degrees_of_freedom < _LEVERAGED and self._usual[1] >= ENOUGH_UNITS
 
     def _error(self, influence: Floats) -> float:
         return float(np.sqrt(self._usual[0] * self.sample.variance(influence)))

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 from svengine.arrays import TINY, Floats, Ints, is_constant_within, sums_by
 from svengine.data.arms import Arms
@@ -18,6 +19,7 @@ from svengine.models.base import Model
 # With this many equal units' worth of design, the usual interval covers over 93.5%.
 ENOUGH_UNITS = 30
 _MOST_LEFT_OUT = 12  # units left out in turn; any other has under a twelfth of the variance
+_MOST_OUTLIERS, _ENOUGH_LEFT = 5, 10  # units set aside, and equal units' worth of those that stay
 _NO_RESIDUAL = 1e-12  # of a row's noise; a row that is alone in its level keeps none
 _MOST_LEVERAGE = 0.99  # beyond it a residual is rounding error, which must not be magnified
 
@@ -113,6 +115,32 @@ def correction(sample: Sample, model: Model, arms: Arms | None) -> Correction | 
     freedom = 1 / ((copies * expected) @ (expected / left))
     pooled = 0.0 if arms is None else _pooled_variance(sample, influence, information)
     return Correction(float(variance), max(float(freedom), 1.0), pooled)
+
+
+def margin_past_outliers(sample: Sample, model: Model, arms: Arms | None) -> float | None:
+    """A margin where a handful of units hold most of the information, and many share the rest.
+
+    Student's t on the handful would ignore what the rest show. So this is the margin of the
+    estimate without them, plus its distance from the estimate. Only the design picks the handful.
+    It is a 99% margin, so that the lesser of it and the usual one still covers about 95%.
+    """
+    expected, copies = sample.by_unit(sample.base * np.sqrt(_information(sample, model, arms)))
+    expected, copies = expected**2, np.broadcast_to(copies, expected.shape)
+    for least in np.unique(expected)[::-1][:_MOST_OUTLIERS]:
+        shares = np.where(kept := expected < least, expected, 0.0)
+        shares /= copies @ shares + TINY
+        units = 1 / (copies @ shares**2 or np.inf)
+        if copies[~kept].sum() <= _MOST_OUTLIERS and units >= _ENOUGH_LEFT:
+            break
+    else:
+        return None
+    rest = sample.base * (kept if sample.clusters is None else kept[sample.clusters])
+    rest /= rest.sum()
+    (estimate,), (influence,), _ = model.evaluate(rest[None])
+    scores = sample.by_unit(rest * influence)[0] / (1 - shares)  # as in HC3
+    variance = usual_factor(sample, model)[0] * copies @ scores**2
+    margin = abs(estimate - model.at_base.estimate) + stdtrit(units - 1, 0.995) * np.sqrt(variance)
+    return float(margin) if np.isfinite(margin) else None
 
 
 def _information(sample: Sample, model: Model, arms: Arms | None) -> Floats:

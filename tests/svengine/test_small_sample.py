@@ -144,6 +144,17 @@ def test_the_noise_that_a_level_leaves_is_that_of_its_dummies():
     assert left_by_effects(sample, levels, weights) == pytest.approx(expected)
 
 
+def test_one_outlier_does_not_hide_what_the_other_rows_show():
+    random, covered, significant = np.random.default_rng(0), [], []
+    for _ in range(200):
+        x = np.append(30.0, random.normal(size=499))
+        df = pd.DataFrame({"x": x, "y": x + random.normal(size=500) * (1 + abs(x)) / 3})
+        low, high = prepare(df, sv.OLS("y ~ x")).interval()
+        covered.append(low < 1 < high)
+        significant.append(low > 0)
+    assert np.mean(covered) > 0.92 and np.mean(significant) > 0.9
+
+
 def test_an_interval_that_one_outlier_widens_says_so_and_asks_for_no_more_rows():
     random = np.random.default_rng(0)
     df = pd.DataFrame({"x": random.normal(size=500)}).assign(

@@ -35,7 +35,7 @@ class Effects:
         self._design = sparse.csc_array((0, 0))
 
     def fit(self, columns: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        """Regress `columns` (n, q), from `with_ones`, on the levels, under each of `weights` (B, n).
+        """Regress `columns` (n, q) from `with_ones` on the levels, under each of `weights` (B, n).
 
         Returns the coefficients and the columns' weighted sums, each (B, levels, q).
         """
