@@ -79,9 +79,10 @@ class Notation:
 
     def beside(self, value: float, precision: float | None, threshold: float) -> str:
         """A value with digits enough to show on which side of the threshold it lies."""
-        precision = precision or math.inf
+        if self.shown_as == "rounded" or not 0 < (precision or 0) < math.inf:
+            precision = _margin_of_row(value, precision)
         distance = abs(value - threshold)
-        return self.value(value, min(precision, 9 * distance) if distance else precision)
+        return self.value(value, min(precision or math.inf, 9 * distance or math.inf))
 
     def exact(self, value: float | None) -> str:
         """A value that was set, such as a threshold."""

@@ -217,3 +217,9 @@ def test_one_rows_value_is_not_stated_but_a_slope_that_one_row_decides_is():
     rows["y"] = [*range(11), 60.0]
     assert "(change per unit) is 5" in sv.audit(rows, sv.OLS("y ~ x"), []).headline
     assert sv.audit(rows, sv.OLS("y ~ job"), []).headline.endswith("too few rows to be stated.")
+
+
+def test_a_quantile_amid_ties_keeps_its_digits():
+    wages = pd.DataFrame({"wage": np.repeat([100.0, 522.32, 900.0], [200, 600, 200])})
+    audit = sv.audit(wages, sv.Quantile("wage"), curves=False, threshold=300)
+    assert "is 522." in audit.headline
