@@ -75,7 +75,7 @@ class _Slopes:
 
 def explain_change(source: Problem, target: Problem, moved: Reweighting) -> tuple[Columns, str]:
     """The parts, and a sentence. `moved` takes the source towards the very rows of `target`."""
-    features, weights, fit = moved.features, moved.matching.weights, moved.fit
+    features, weights, fit = moved.features.completed(), moved.matching.weights, moved.fit
     start = _Slopes(source, features, source.sample.base, source.influence)
     end = _Slopes(source, features, weights, fit.influence)
     # No line is extended to values that the source lacks, so their part stays in the rest.
@@ -101,7 +101,14 @@ def explain_change(source: Problem, target: Problem, moved: Reweighting) -> tupl
         _variance(source, here) + _variance(target, target.influence - there),
     ]
     changes = np.array([total, mix, *parts, total - mix])
-    margins = _Z * np.sqrt(variances)
+    at_start, at_target = (
+        _steps(each, each.estimate, each.sample.base) for each in (source, target)
+    )
+    at_end = _steps(source, fit.estimate, weights) if parts.any() else 0.0
+    of_mix = (at_start + at_end) * parts.any()
+    of_parts = of_mix * (parts / (abs(parts).sum() or 1.0)) ** 2
+    steps = [at_start + at_target, of_mix, *of_parts, (at_end or at_start) + at_target]
+    margins = _Z * np.sqrt(np.add(variances, steps))
     columns = {
         "part": ["total", "mix", *(str(each.name) for each in features.variables), "rest"],
         "kind": ["total", "mix", *["variable"] * len(parts), "rest"],
@@ -127,6 +134,16 @@ def _variances_of_parts(
             + _variance(target, features.target_scores(slopes * own, target.sample.base))
         )
     return variances
+
+
+def _steps(problem: Problem, estimate: float, weights: Floats) -> float:
+    """The variance that the influence leaves out, where a quantile jumps between heaps of ties.
+
+    It is read from how far the interval's ends lie from even ones, and is 0 for a smooth estimate.
+    """
+    margin = _Z * problem.std_error
+    low, high = problem.model.interval_around(estimate, weights, margin)
+    return ((abs(estimate - margin - low) + abs(estimate + margin - high)) / _Z) ** 2
 
 
 def _variance(problem: Problem, influence: Floats) -> float:

@@ -1,13 +1,13 @@
 """All variables' moments as one matrix, in source standard deviations from the source's mean."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from svengine.arrays import Bools, Floats, Ints
 from svengine.errors import TooLargeError
-from svengine.solvers.tilt import Balanced, balance
+from svengine.solvers.tilt import Balanced, balance, covariance, inverse_root
 from svengine.transfer.targets.variables import (
     MAX_MOMENT_VALUES,
     MAX_MOMENTS,
@@ -68,6 +68,25 @@ class Features:
         for at, seen in self.observed.items():
             standardised[self.owners == at] /= weights @ seen or np.nan
         return self.centres + self.scales * standardised
+
+    def completed(self) -> "Features":
+        """With each missing value predicted from the row's other moments, and the whole gaps.
+
+        A regression on these has the slopes that it would have without values missing at random.
+        """
+        if not self.observed:
+            return self
+        matrix, gaps = self.matrix.copy(), self.gaps.copy()
+        for at, seen in self.observed.items():
+            own, weights = self.owners == at, self.base * seen / (self.base @ seen)
+            spread = covariance(self.matrix, weights, means := self.matrix @ weights)
+            root = inverse_root(spread[np.ix_(~own, ~own)])
+            others = self.matrix[np.ix_(~own, ~seen)] - means[~own, None]
+            matrix[np.ix_(own, ~seen)] = spread[np.ix_(own, ~own)] @ root.T @ root @ others
+            gaps[own] /= self.base @ seen
+        means = matrix @ self.base
+        matrix -= means[:, None]
+        return replace(self, matrix=matrix, gaps=gaps - means, observed={})
 
     def target_scores(self, slopes: Floats, target_base: Floats) -> Floats:
         """The influence of each target row on slopes · gaps."""

@@ -107,6 +107,7 @@ def transfer(
     sample = problem.sample
     other = read_target(target, sampling, target_weights)
     chosen = match if mode == "columns" else variables
+    named = chosen is not None or not isinstance(other, Sample)
     if chosen is None:
         chosen = default_names(sample, other, estimand, [weights, target_weights, cluster, strata])
         chosen = without_treatment(chosen, sample, estimand) if guided else chosen
@@ -147,7 +148,7 @@ def transfer(
             notes.append(f"The target's own estimate is left out. {error}")
     each = matching.weights if sample.counts is None else matching.weights / sample.counts
     return Transfer(
-        forecast=forecast_target(problem, estimand, moved, rows_or_size, threshold, expect),
+        forecast=forecast_target(problem, estimand, moved, rows_or_size, threshold, expect, named),
         target_estimate=own.estimate if own else None,
         target_std_error=own.std_error if own else None,
         change_summary=change_summary,
