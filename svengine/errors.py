@@ -23,6 +23,10 @@ class ColumnError(DataError):
 class NotEstimableError(DataError):
     """These rows cannot estimate the term: too few, a constant outcome, aliasing, separation."""
 
+    # For a mean of rows that are all 0 or all 1: that value, and the independent units behind it.
+    # Alone they may be any constant, but beside other studies of a share they are one too.
+    unanimous: tuple[float, int] | None = None
+
 
 class AbsentLevelError(NotEstimableError):
     """The term's level, or the baseline that it is compared with, is not in these rows."""

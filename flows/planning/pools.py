@@ -16,6 +16,7 @@ from flows.scanning.catalog import Catalog, Slice
 from flows.spec import EstimatesSpec, Spec
 from svengine.data.binning import MIN_CELL_ROWS
 from svengine.errors import DataError, NotEstimableError
+from svengine.meta.summary import summarise_failure
 
 POOLED = "pooled"  # stands in the place of a study's name
 Attributes = dict[str, dict[str, Any]]  # by study
@@ -66,8 +67,12 @@ def plan_pools(
         if unit.key not in cache.troubles:
             members.units[study] = unit.key
             members.relative_to[study] = unit.relative_to
-            members.attributes[study] = attributes[study]
-            members.problem = members.problem or problems.get(study)
+        elif "unanimous" in (summary := summarise_failure(cache.troubles[unit.key])):
+            members.published[study] = summary
+        else:
+            continue
+        members.attributes[study] = attributes[study]
+        members.problem = members.problem or problems.get(study)
     for table in spec.estimates:
         try:
             _add_published(spec, catalog, table, pools)
@@ -77,7 +82,9 @@ def plan_pools(
     estimands = {each.name: each for each in spec.estimands}
     for subject, members in pools.items():
         if settings := estimands.get(subject.estimand):
-            if len(members.units) + len(members.published) < 2 or not settings.pool:
+            given = [each for each in members.published.values() if "unanimous" not in each]
+            count = len(members.units) + len(members.published if members.units else given)
+            if count < 2 or not settings.pool:
                 continue
             members.claim = settings.claim()
             if (chosen := settings.moderators) is not None:

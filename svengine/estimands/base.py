@@ -144,9 +144,9 @@ class Estimand(ABC):
         """The two groups that it compares, if it does."""
         return None
 
-    def least(self, sample: Sample) -> float:
-        """A value that it cannot fall below, given the signs of these rows' values."""
-        return -math.inf
+    def possible(self, sample: Sample) -> tuple[float, float]:
+        """The least and the most that it can be, given the kind of values in these rows."""
+        return -math.inf, math.inf
 
     def error_note(self, sample: Sample) -> str:
         """Any reason of its own why these rows cannot estimate its error."""

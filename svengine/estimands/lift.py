@@ -107,8 +107,9 @@ class Lift(Estimand):
     def shown_as(self, sample: Sample) -> ShownAs:
         return "percent"
 
-    def least(self, sample: Sample) -> float:
-        return -1.0 if outcome_values(sample, self.outcome, self.event).min() >= 0 else -np.inf
+    def possible(self, sample: Sample) -> tuple[float, float]:
+        signed = outcome_values(sample, self.outcome, self.event).min() < 0
+        return -np.inf if signed else -1.0, np.inf
 
     def draw(self, table: Any, sampling: Sampling) -> Sample:
         frame, excluded = as_frame(table), []

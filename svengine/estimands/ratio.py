@@ -53,9 +53,13 @@ class Ratio(OptionalArms):
             return f"Difference in {ratio} between the arms of {self.arm}"
         return f"Ratio of {ratio}"
 
-    def least(self, sample: Sample) -> float:
-        signed = self.arm or any(sample.numbers(name).min() < 0 for name in self.columns)
-        return -np.inf if signed else 0.0
+    def possible(self, sample: Sample) -> tuple[float, float]:
+        top, bottom = map(sample.numbers, self.outcomes)
+        if self.arm or min(top.min(), bottom.min()) < 0:
+            return -np.inf, np.inf
+        # Successes among trials: they can reach their denominator, and never pass it.
+        is_share = (top <= bottom).all() and (top == bottom)[bottom > 0].any()
+        return 0.0, 1.0 if is_share else np.inf
 
     def bind(self, sample: Sample) -> Model:
         top = require_variation(sample.numbers(self.numerator), f"Column {self.numerator!r}")

@@ -6,7 +6,7 @@ from svengine.data.arms import Level
 from svengine.data.outcomes import outcome_values
 from svengine.data.sample import Sample
 from svengine.data.tables import require_variation
-from svengine.errors import ArgumentError
+from svengine.errors import AbsentLevelError, ArgumentError, NotEstimableError
 from svengine.estimands.base import Estimand, time_unit
 from svengine.models.base import LinearModel, Model
 from svengine.models.quantile import QuantileModel
@@ -57,7 +57,14 @@ class Mean(Estimand):
         return time_unit(sample, self.column)
 
     def bind(self, sample: Sample) -> Model:
-        return LinearModel(outcome_values(sample, self.column, self.event), sample.base)
+        try:
+            return LinearModel(outcome_values(sample, self.column, self.event), sample.base)
+        except NotEstimableError as error:
+            first, *others = sample.column(self.column).unique()
+            value = first if self.event is None else not isinstance(error, AbsentLevelError)
+            if not others and value in (0, 1):
+                error.unanimous = float(value), sample.independent_units
+            raise
 
 
 @dataclass(frozen=True)

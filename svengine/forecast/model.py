@@ -19,7 +19,7 @@ from svengine.estimands import Estimand
 from svengine.forecast import basis
 from svengine.forecast.constants import FITTED, Constants
 from svengine.forecast.mixture import Mixture
-from svengine.forecast.profile import Profile, Shift, profile_of
+from svengine.forecast.profile import Profile, Shift, cuts_of, profile_of
 from svengine.forecast.result import Forecast, read_forecast, side_to_hold
 from svengine.problem import Problem
 
@@ -54,11 +54,13 @@ def forecast_study(
         profile = profile_of(problem, estimand, directions, draw)
         made = forecast_from(profile, threshold, expect, shift)
         return replace(made, shown_as=problem.quantity.shown_as)
-    low, high = estimand.limits
+    limits, cuts = estimand.limits, cuts_of(problem, estimand)
+    low, high = max(limits[0], cuts.low), min(limits[1], cuts.high)
     estimate, family = problem.estimate, problem.quantity.family
     unknown = Profile(family, estimate, np.inf, low=low, high=high)
     side = side_to_hold(estimate, threshold, expect)
-    return Forecast(estimate, low, high, 0.5, threshold, side, family, basis.NOTHING, unknown)
+    p_holds = 0.5 if low <= threshold <= high else float((threshold < low) == (side == "above"))
+    return Forecast(estimate, low, high, p_holds, threshold, side, family, basis.NOTHING, unknown)
 
 
 def forecast_from(

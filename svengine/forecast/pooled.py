@@ -37,11 +37,15 @@ def forecast_pool(
     centre = pool.limits.unlink(float(mixture.quantile(0.5)))
     side = side_to_hold(centre, threshold, expect)
     said = basis.resting_on(f"the spread of {len(profiles)} studies", pool.leader, pool.constants)
+    # A published estimate says nothing of the values that the quantity can take.
+    audited = [each for each in profiles if each.family != "published"] or profiles
+    least = min(max(each.least, each.low) for each in audited)
+    most = max(min(each.most, each.high) for each in audited)
     shared = replace(
         pool.leader,
         **pool.limits._asdict(),
-        least=min(each.least for each in profiles),
-        most=max(each.most for each in profiles),
+        least=least if all(each.estimate >= least for each in profiles) else -math.inf,
+        most=most if all(each.estimate <= most for each in profiles) else math.inf,
         can_be_least=any(each.can_be_least for each in profiles),
     )
     return read_forecast(mixture, centre, threshold, side, said, shared)
@@ -72,8 +76,12 @@ class _Pool:
         self.errors = np.array([each.error for each in linked])
         # Beside audited studies, a published one has no say in the prior, and no known rows.
         self._heard = np.array([each.family != "published" or not audited for each in linked])
-        self.row_variance = np.array([each.row_variance for each in linked])[self._heard].mean()
         self._log_priors = np.log([_expected(each, fitted) for each in linked])
+        # Nor has one that says little itself, or its large error would pass for a large spread.
+        says = self._heard / (self.errors**2 + np.exp(self._log_priors[self._heard].mean()))
+        self._says, row_variances = says, np.array([each.row_variance for each in linked])
+        self.row_variance = np.average(row_variances[self._heard], weights=says[self._heard])
+
         reach = math.exp(_PRIOR_REACH * self.constants.tail)
         typical = self._prior(None)
         most = max(typical * reach, _DATA_REACH * float(self.estimates.var()))
@@ -97,8 +105,8 @@ class _Pool:
 
     def _prior(self, without: int | None) -> float:
         """The geometric mean of the τ² that each study alone suggests."""
-        others = self._heard & (np.arange(len(self._heard)) != without)
-        return math.exp(self._log_priors[others if others.any() else self._heard].mean())
+        says = self._says * (np.arange(len(self._says)) != without)
+        return math.exp(np.average(self._log_priors, weights=says if says.any() else self._says))
 
 
 def _expected(study: Profile, fitted: Mapping[str, Constants]) -> float:

@@ -97,9 +97,8 @@ def profile_of(
         family = "effect"
     adjusted = family == "coefficient" and len(estimand.covariates) > 1
     misfit = subgroups.misfit() if adjusted else None
-    limits, cuts = _limits(problem, estimand), _cuts(problem, estimand)
+    limits, cuts = _limits(problem, estimand), cuts_of(problem, estimand)
     quantile = problem.model.order_statistic
-    cuts = cuts if cuts.low <= problem.estimate <= cuts.high else UNLIMITED
     profile = Profile(
         family=family,
         estimate=problem.estimate,
@@ -147,13 +146,18 @@ def _limits(problem: Problem, estimand: Estimand) -> Limits:
     return _two_values(model.values)
 
 
-def _cuts(problem: Problem, estimand: Estimand) -> Limits:
+def cuts_of(problem: Problem, estimand: Estimand) -> Limits:
     """What the rows' values rule out: a negative mean price, or a rise of over 1 in a share."""
+    cuts = _ruled_out(problem, estimand)
+    return cuts if cuts.low <= problem.estimate <= cuts.high else UNLIMITED
+
+
+def _ruled_out(problem: Problem, estimand: Estimand) -> Limits:
     values, quantity, sample = problem.model.values, problem.quantity, problem.sample
     if not quantity.is_contrast and values is not None and values.min() >= 0:
         return Limits(0.0)
     if problem.arms is None or quantity.scale != "difference in means":
-        return Limits(estimand.least(sample))
+        return Limits(*estimand.possible(sample))
     if getattr(estimand, "event", None) is not None:
         return Limits(-1.0, 1.0)
     is_column = quantity.outcome in sample.frame
@@ -176,12 +180,16 @@ def _off_limit(profile: Profile, problem: Problem) -> Profile:
     if math.isinf(width):  # as a loss that is 0 in every row, which has no logarithm
         return replace(profile, low=-math.inf, high=math.inf)
     share = 0.5 / (units + 1)
-    variance = width**2 * share * (1 - share)
-    at_low = profile.estimate <= profile.low
-    return replace(
-        profile,
-        estimate=profile.low + width * share if at_low else profile.high - width * share,
-        error=math.sqrt(variance / units),
-        row_variance=variance / units * problem.sample.n,
-        unit=min(math.sqrt(variance), MOST_DEVIATION * 2 * variance / width),
-    )
+    low, high = profile.limits
+    estimate = low + width * share if profile.estimate <= low else high - width * share
+    error = width * math.sqrt(share * (1 - share) / units)
+    return share_profile(profile, estimate, error, problem.sample.n)
+
+
+def share_profile(profile: Profile, estimate: float, error: float, rows: float) -> Profile:
+    """The profile of a share, at another value between its limits."""
+    variance = (estimate - profile.low) * (profile.high - estimate)
+    unit = min(math.sqrt(variance), MOST_DEVIATION * 2 * variance / profile.limits.width)
+    subgroups = profile.subgroups * (unit / (profile.unit or unit)) ** 2
+    scales = replace(profile, unit=unit, subgroups=subgroups)
+    return replace(scales, estimate=estimate, error=error, row_variance=error**2 * rows)

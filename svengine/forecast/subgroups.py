@@ -13,6 +13,7 @@ from svengine.data.directions import Cells, make_cells
 from svengine.data.sample import Sample
 from svengine.errors import TooLargeError
 from svengine.estimands import Estimand
+from svengine.forecast.variables import Variable, distinct, once_each
 from svengine.problem import Problem
 
 # A variable's ordered cells merge into so many, for H and for a curve. Finer ones add more noise.
@@ -26,29 +27,6 @@ _BALANCE_LEVEL = 0.01  # of the test that two arms differ in their covariates
 # The weight of each part of a misfit, and the most that counts: few regressions showed more.
 _MISFIT_WEIGHTS = np.array([100, 0.1, 1])
 _MOST_MISFIT = np.array([0.02**2, 0.2, 0.005])
-
-
-class Variable(NamedTuple):
-    """A direction's cells, on the rows that are looked at."""
-
-    codes: Ints
-    shares: Floats
-    ordered: int  # how many of the first cells run in order
-
-    def merged(self, most: int) -> Ints:
-        """The group of each cell. Only cells that run in order merge."""
-        groups = np.arange(len(self.shares))
-        if self.ordered > most:
-            groups[: self.ordered] = most * _ranks(self.shares[: self.ordered]) + 1e-9
-        return groups
-
-    def as_number(self) -> Floats:
-        """Each cell's standardised rank or, among unordered levels, whether it is the commonest."""
-        shares = self.shares
-        in_order = self.ordered or len(shares) == 2  # two levels of one size have no commonest
-        scores = _ranks(shares) if in_order else 1.0 * (shares == shares.max())
-        scores -= shares @ scores
-        return np.asarray(scores / (np.sqrt(shares @ scores**2) or 1.0))
 
 
 class Explained(NamedTuple):
@@ -90,7 +68,7 @@ class Subgroups:
             with suppress(TooLargeError):
                 cells = make_cells(sample, each, None, estimand.categorical)
                 self._add(name, cells, cells.codes)
-        named = map(str, estimand.covariates)
+        self.variables, named = distinct(self.variables), map(str, estimand.covariates)
         self.covariates = {name: self.variables[name] for name in named if name in self.variables}
         self.variance = mean_square(problem.sample.base, problem.influence)
         # The sampling variance of a standardised mean, which honours weights and clusters.
@@ -99,7 +77,7 @@ class Subgroups:
     def heterogeneity(self) -> float:
         """The variance of the influence's mean between groups, summed over the variables."""
         scores = self._scores(self.problem.influence)
-        shares = self._explained(scores, self.variables.values(), GROUPS).shares
+        shares = self._explained(scores, once_each(self.variables.values()), GROUPS).shares
         total = min(shares.sum(), MOST_VARIABLES * shares.max(initial=0.0))
         return max(float(total), 0.0) * self.variance
 
@@ -108,7 +86,7 @@ class Subgroups:
 
         A regression that misses much is an average over its covariates, and moves with their mix.
         """
-        model, covariates = self.problem.model, list(self.covariates.values())
+        model, covariates = self.problem.model, once_each(self.covariates.values())
         if not covariates or (residuals := model.residuals) is None:
             return None
         scores = self._scores(residuals)
@@ -135,7 +113,8 @@ class Subgroups:
         """Whether two groups are compared that differ in no covariate, as in a randomised trial."""
         if (arms := self.problem.arms) is None:
             return False
-        others = [each for name, each in self.covariates.items() if name != str(arms.column)]
+        own = self.covariates.get(str(arms.column))
+        others = [each for each in once_each(self.covariates.values()) if each is not own]
         shares, noises, df = self._explained(self._scores(1.0 * (arms.codes == 1)), others, GROUPS)
         # Bonferroni's rule keeps its level however the covariates are correlated.
         p_values = chdtrc(df, np.maximum(shares / (noises + TINY) + df, 0.0))[df > 0]
@@ -177,8 +156,3 @@ def _draw_rows(problem: Problem) -> tuple[Ints, Floats]:
     chances = sample.base * sizes * (DRAWN_ROWS / 2)
     rows = np.flatnonzero(np.random.default_rng(_SEED).random(sample.size) < chances)
     return rows, np.minimum(chances[rows], 1.0)
-
-
-def _ranks(shares: Floats) -> Floats:
-    """The share of the weight below the middle of each cell."""
-    return np.asarray((shares.cumsum() - shares / 2) / shares.sum())

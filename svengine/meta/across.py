@@ -16,13 +16,14 @@ from svengine.forecast import Forecast, Profile
 from svengine.meta.alignment import aligned
 from svengine.meta.backtest import MIN_STUDIES, Backtest
 from svengine.meta.directions import combine_directions
+from svengine.meta.few_events import with_few_events
 from svengine.meta.frames import direction_lists, same_coding
 from svengine.meta.new_site import Prediction, predict_site
 from svengine.meta.pooling.analysis import MetaAnalysis, pool_studies
 from svengine.meta.pooling.between import site_interval
 from svengine.meta.pooling.studies import Moderators, read_studies
 from svengine.meta.predictor import METHODS
-from svengine.meta.summary import MAX_SUMMARY_MOMENTS, Summary, summarise_study
+from svengine.meta.summary import MAX_SUMMARY_MOMENTS, Summary, summarise_failure, summarise_study
 from svengine.quantity import Named, Quantity
 from svengine.results import Columns
 from svengine.transfer.results import Transfer
@@ -145,6 +146,7 @@ def combine_studies(
     ):
         raise ArgumentError("Give a mapping from each study's name to its summary.")
     summaries, quantity, turned = aligned(summaries)
+    summaries = with_few_events(summaries)
     estimates = [each.get("estimate") for each in summaries.values()]
     given = read_studies(
         estimates, [each.get("std_error") for each in summaries.values()], summaries
@@ -222,7 +224,7 @@ def across_studies(
         except ArgumentError:
             raise
         except SvengineError as error:
-            summaries[study] = {"left_out": str(error).rstrip(".")}
+            summaries[study] = summarise_failure(error)
     expect = expect or estimand.expect
     return combine_studies(summaries, moderators=moderators, threshold=threshold, expect=expect)
 

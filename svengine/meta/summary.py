@@ -20,7 +20,7 @@ from svengine.arrays import Floats, Ints, sums_by
 from svengine.data.binning import bin_codes, quantile_bins, rare_levels
 from svengine.data.sample import Sample
 from svengine.data.tables import as_numbers, is_quantity
-from svengine.errors import ArgumentError
+from svengine.errors import ArgumentError, NotEstimableError, SvengineError
 from svengine.problem import Problem
 from svengine.results import Audit
 from svengine.solvers.weights import effective_size
@@ -91,6 +91,12 @@ def summarise_study(audit: Audit) -> Summary:
         "directions": directions,
         "moments": _moments(problem, influence, single),
     }
+
+
+def summarise_failure(error: SvengineError) -> Summary:
+    """The record of a study that has no audit. A share without events may still be pooled."""
+    unanimous = error.unanimous if isinstance(error, NotEstimableError) else None
+    return {"left_out": str(error).rstrip(".")} | ({"unanimous": unanimous} if unanimous else {})
 
 
 class Covariate(NamedTuple):

@@ -127,7 +127,9 @@ def follow(solver: Solver, tracks: list[Track]) -> None:
 def extend(solver: Solver, tracks: list[Track]) -> None:
     """Follow each track's one branch both ways from its own KL, for as long as it is the best."""
     for step in (-1, 1):
-        places = ((t, int(np.searchsorted(t.budgets, t.branches[0][1])) - (step < 0)) for t in tracks)
+        places = (
+            (t, int(np.searchsorted(t.budgets, t.branches[0][1])) - (step < 0)) for t in tracks
+        )
         jobs = [(track, index, track.branches[0][0]) for track, index in places]
         while jobs := [job for job in jobs if 0 <= job[1] < len(job[0].budgets)]:
             before = [track.heights[index] for track, index, _ in jobs]

@@ -103,3 +103,13 @@ def test_transfers_agree_with_python_fail_alone_and_are_reused(tmp_path):
     audit(tmp_path)
     keys = read(tmp_path, "FROM transfers").set_index("name").key
     assert {name for name in keys.index if keys[name] != stored.key[name]} == {"table", "guided"}
+
+
+def test_parts_without_events_count_towards_a_pooled_share(tmp_path):
+    rows = trial(sites=8, rows=50)
+    rows["y"] = rows.index.isin([3, 70, 90, 120]).astype(int)
+    mean = '[[estimands]]\nname = "share"\nkind = "mean"\ncolumn = "y"\nthreshold = 0.05\n'
+    write_spec(tmp_path, SITES_SPEC.partition("[[estimands]]")[0] + mean, trial=rows)
+    audit(tmp_path)
+    [pool] = read(tmp_path, "FROM meta_analyses").itertuples()
+    assert (pool.k, pool.estimate) == (8, pytest.approx(4 / 400, rel=0.05))

@@ -292,3 +292,19 @@ def test_an_estimate_that_one_row_decides_is_forecast_to_be_anything():
     made = forecast(table(50).assign(t=[1] + [0] * 49), sv.OLS("y ~ t"))
     assert (made.low, made.high, made.p_holds) == (-np.inf, np.inf, 0.5)
     assert made.replication(100) == made and "no usable standard error" in made.basis
+
+
+@pytest.mark.parametrize(
+    ("term", "as_category", "by_hand"),
+    [("x", "x + g", "x + b + c"), ("x", "x + g", "x + g + again"), ("b", "g", "b + c")],
+)
+def test_dummies_and_copies_forecast_as_the_category_does(term, as_category, by_hand):
+    random = np.random.default_rng(0)
+    x, g = random.normal(size=3_000), random.choice(list("abc"), 3_000, p=[0.4, 0.35, 0.25])
+    df = pd.DataFrame({"x": x, "g": g, "b": 1 * (g == "b"), "c": 1 * (g == "c"), "again": g})
+    df["y"] = x * (1 + df["b"]) + 0.15 * x**2 + 0.5 * df["b"] + random.normal(size=3_000)
+    one, other = (
+        sv.audit(df, sv.OLS(f"y ~ {right}", name), curves=False).forecast
+        for right, name in ((as_category, term.replace("b", "g[T.b]")), (by_hand, term))
+    )
+    assert (one.low, one.high) == pytest.approx((other.low, other.high))

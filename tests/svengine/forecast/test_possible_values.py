@@ -81,3 +81,14 @@ def test_a_transferred_mean_is_not_put_on_the_side_that_its_chance_rules_against
     target = pd.DataFrame({"x": 1 + random.normal(size=5_000)})  # its mean of y is −1
     forecast = sv.transfer(source, target, sv.Mean("y")).forecast
     assert forecast.side == "above" and forecast.p_holds < 0.25 and forecast.estimate < 0
+
+
+def test_successes_among_trials_stay_a_share():
+    trials = np.arange(600) % 3 + 1
+    rows = ROWS.assign(trials=trials, won=np.random.default_rng(0).binomial(trials, 0.9))
+    assert forecast(sv.Ratio("won", "trials"), rows, threshold=0.5).high == 1
+
+
+def test_without_an_error_a_quantile_of_costs_is_still_not_negative():
+    made = forecast(sv.Quantile("cost", 0.999), threshold=-5)
+    assert (made.low, made.high, made.p_holds) == (0, np.inf, 1)

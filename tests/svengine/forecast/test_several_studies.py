@@ -97,3 +97,40 @@ def test_the_forest_plot_ends_with_the_forecast():
     sv.across_studies(sites([0.2, 0.5]), EFFECT).plot(figure.subplots())
     labels = [each.get_text() for each in figure.axes[0].get_yticklabels()]
     assert sorted(labels) == ["0", "1", "A new study", "Pooled"]
+
+
+def test_a_study_that_says_next_to_nothing_changes_next_to_nothing():
+    two = sv.meta_analysis([0.3, 0.31], [0.005, 0.005]).forecast
+    three = sv.meta_analysis([0.3, 0.31, 0.3], [0.005, 0.005, 100]).forecast
+    assert (three.low, three.high) == pytest.approx((two.low, two.high), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("estimand", "coded"),
+    [
+        (sv.Mean("y"), lambda events: 1 * events),
+        (sv.Mean("y"), lambda events: 1.0 - events),
+        (sv.Mean("y", event="yes"), lambda events: np.where(events, "yes", "no")),
+    ],
+)
+def test_sites_without_events_count_towards_a_rare_share(estimand, coded):
+    events = np.random.default_rng(0).random((60, 50)) < 0.012
+    studies = {at: pd.DataFrame({"y": coded(each)}) for at, each in enumerate(events)}
+    share = sv.s_value(pd.concat(studies), estimand).estimate
+    across = sv.across_studies(studies, estimand, threshold=0.5)
+    assert across.pooled.k == 60 > 20 < (~events.any(axis=1)).sum()
+    assert across.pooled.estimate == pytest.approx(share, abs=3e-4)
+    assert across.forecast.estimate == pytest.approx(share, abs=0.002)
+
+
+def test_a_constant_is_not_taken_for_a_share_beside_other_amounts():
+    amounts = np.random.default_rng(0).poisson(3, (3, 50)) * np.array([[0], [1], [1]])
+    studies = {at: pd.DataFrame({"y": each}) for at, each in enumerate(amounts)}
+    assert list(sv.across_studies(studies, sv.Mean("y"), threshold=1).pooled.left_out) == [0]
+
+
+def test_a_published_share_of_zero_leaves_the_range_above_it():
+    events = np.random.default_rng(0).random((3, 400)) < [[0.1], [0.2], [0.3]]
+    studies = {at: pd.DataFrame({"y": each}) for at, each in enumerate(events)}
+    studies["published"] = {"estimate": 0.0, "std_error": 0.01}
+    assert sv.across_studies(studies, sv.Mean("y"), threshold=0.1).forecast.low == 0

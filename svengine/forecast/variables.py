@@ -1,0 +1,82 @@
+"""A study's variables as the forecast reads them, however they happen to be coded."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from svengine.arrays import Floats, Ints, is_constant_within
+
+_COMPARED_ROWS = 500  # enough to tell most pairs of variables apart
+
+
+class Variable(NamedTuple):
+    """A direction's cells, on the rows that are looked at."""
+
+    codes: Ints
+    shares: Floats
+    ordered: int  # how many of the first cells run in order
+
+    def merged(self, most: int) -> Ints:
+        """The group of each cell. Only cells that run in order merge."""
+        groups = np.arange(len(self.shares))
+        if self.ordered > most:
+            groups[: self.ordered] = most * _ranks(self.shares[: self.ordered]) + 1e-9
+        return groups
+
+    def as_number(self) -> Floats:
+        """Each cell's standardised rank or, among unordered levels, whether it is the commonest."""
+        shares = self.shares
+        in_order = self.ordered or len(shares) == 2  # two levels of one size have no commonest
+        scores = _ranks(shares) if in_order else 1.0 * (shares == shares.max())
+        scores -= shares @ scores
+        return np.asarray(scores / (np.sqrt(shares @ scores**2) or 1.0))
+
+
+def distinct(variables: dict[str, Variable]) -> dict[str, Variable]:
+    """By the same names, but a category's dummies are one variable, as are a column's copies."""
+    result = dict(variables)
+    for names, variable in _categories(variables):
+        result |= dict.fromkeys(names, variable)
+    known: list[Variable] = []
+    for name, variable in result.items():
+        result[name] = next((each for each in known if _are_same(each, variable)), variable)
+        known.append(result[name])
+    return result
+
+
+def once_each(variables: Iterable[Variable]) -> list[Variable]:
+    return list({id(each): each for each in variables}.values())
+
+
+def _categories(variables: dict[str, Variable]) -> list[tuple[list[str], Variable]]:
+    """The sets of two-valued variables of which no row has more than one, each as a category."""
+    found: list[tuple[list[str], Ints]] = []
+    for name, variable in variables.items():
+        if len(variable.shares) == 2:
+            marked = np.flatnonzero(variable.codes)
+            group = next((each for each in found if not each[1][marked].any()), None)
+            if group is None:
+                found.append(group := ([], np.zeros(len(variable.codes), np.intp)))
+            group[0].append(name)
+            group[1][marked] = len(group[0])
+    categories = []
+    for names, codes in found:
+        shares = np.array([variables[name].shares[1] for name in names])
+        if len(names) > 1 and codes.min() == 0:
+            categories.append((names, Variable(codes, np.append(1 - shares.sum(), shares), 0)))
+        elif len(names) > 1:  # every level has its dummy
+            categories.append((names, Variable(codes - 1, shares, 0)))
+    return categories
+
+
+def _are_same(one: Variable, other: Variable) -> bool:
+    if one is other or len(one.shares) != len(other.shares):
+        return one is other
+    first = slice(_COMPARED_ROWS)
+    return all(is_constant_within(one.codes[at], other.codes[at]) for at in (first, slice(None)))
+
+
+def _ranks(shares: Floats) -> Floats:
+    """The share of the weight below the middle of each cell."""
+    return np.asarray((shares.cumsum() - shares / 2) / shares.sum())
