@@ -23,6 +23,7 @@ ONE_UNIT = "No error: the effect rests on a single {unit} in this cell."
 NO_SPREAD = "No error: the outcome does not vary enough in this cell."
 
 _FITTED_EXACTLY = 1e-7  # a residual this small beside its cell's typical one is rounding error
+_SLIGHT = 1e-4  # a unit with this share of the weight in a coefficient adds no noise to speak of
 _NO_ERROR = 1e-9  # and so is an error this small beside the whole's typical influence
 _CENTRING_STEPS = 5  # of the search for the common effect; the statistic is flat around it
 
@@ -168,7 +169,10 @@ def _idle(
         sums_by(units.cell, scores, count), total + TINY, -np.ones(count), where=usable
     )
     idle = np.flatnonzero(scores <= (_FITTED_EXACTLY * residual).take(units.cell) * exposure)
-    idle = idle[exposure[idle] > (_FITTED_EXACTLY * total / cells.counts)[units.cell[idle]]]
+    least = _FITTED_EXACTLY / cells.counts
+    if idle.size and model.residuals is not None:  # among millions, some residual is 0 by chance
+        least = np.maximum(least, _SLIGHT)
+    idle = idle[exposure[idle] > (least * total)[units.cell[idle]]]
     return idle if units.copies is None else idle[units.copies[idle] == 1]
 
 
