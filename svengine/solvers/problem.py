@@ -52,6 +52,14 @@ class Landscape(ABC):
     @abstractmethod
     def evaluate(self, weights: Floats, group: Ints, state: Floats | None) -> Evaluation: ...
 
+    def estimates(self, weights: Floats, group: Ints) -> Floats:
+        """Under any number of weight vectors."""
+        parts = (slice(at, at + self.batch_size) for at in range(0, len(group), self.batch_size))
+        with np.errstate(all="ignore"):
+            return np.concatenate(
+                [self.evaluate(weights[p], group[p], None).estimate for p in parts]
+            )
+
     @cached_property
     def refits(self) -> Ints:
         """How many evaluations the solvers have made for each group."""

@@ -43,11 +43,10 @@ def probe(
     group = np.repeat(np.arange(len(points)), [len(each) for each in points])
     surrogate = Surrogate(landscape, directions, bases)
     shares = padded([row for each in points for row in each], surrogate.base.shape[1])
-    heights, margins = np.empty(len(group)), surrogate.margins(shares, group)[0]
-    for first in range(0, len(group), surrogate.batch_size):
-        part = slice(first, first + surrogate.batch_size)
-        with np.errstate(all="ignore"):
-            heights[part] = side * surrogate.evaluate(shares[part], group[part], None).estimate
+    heights, margins = (
+        side * surrogate.estimates(shares, group),
+        surrogate.margins(shares, group)[0],
+    )
 
     refits = []
     for at, run in runs_of(group):

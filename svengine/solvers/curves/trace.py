@@ -9,8 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from svengine.arrays import Bools, Floats, Ints, mean_square
+from svengine.arrays import Bools, Floats, Ints, mean_square, padded
 from svengine.models.base import Model
+from svengine.solvers.curves.branches import (
+    SAME_BUDGET,
+    adopt_cell,
+    adopt_mix,
+    find_branches,
+    mixes,
+)
 from svengine.solvers.curves.convex import SIDES, trace_linear, trace_quantile
 from svengine.solvers.curves.tracks import (
     KNOTS,
@@ -29,18 +36,12 @@ from svengine.solvers.local.dual import dual_of
 from svengine.solvers.local.newton import Newton
 from svengine.solvers.problem import CellShares, Goal, Landscape, Rows
 from svengine.solvers.search.overall import explore
-from svengine.solvers.search.starts import CellStarts
 from svengine.solvers.search.subsample import SUBSAMPLE_ABOVE, subsample
 from svengine.solvers.solution import Solution, side_of
-from svengine.solvers.weights import leaders, log_ratio_of, shrunk_to
+from svengine.solvers.weights import log_ratio_of, shrunk_to
 
+_ADOPTIONS = 3  # the most branches that a grid adds to one track
 _SEARCHED_ROWS = 2_500  # rows × budgets that get a global search; fewer rows change branch oftener
-_BRANCH_STARTS = 5  # a search for branches starts from each of so many promising cells alone
-_BRANCHES = 3  # the most that one search hands on
-_SAME_BUDGET = 1e-9  # relative; the default budgets hold the flip's own KL, up to rounding
-_MISSED, _ROUNDING = 0.01, 1e-6  # a gain that shows a missed branch: of its way, and of the scale
-_ALL_BUT_ALONE = 1e3  # the weight added to a cell, as a start on its branch
-_RIVAL = 0.5  # a branch that moves the estimate less than this share as far is dropped
 
 
 class Traced(NamedTuple):
@@ -109,12 +110,14 @@ def trace_cells(
 
     tracks = new_tracks()
     for knot in (-1, 1) if min(map(len, budgets)) >= KNOTS else (-1,):
-        _find_branches(cells.screen, tracks, knot)
-    follow(_descent(cells.screen, CURVE if cells.screen is cells else ROUGH), tracks)
+        find_branches(cells.screen, tracks, knot)
+    solver = _descent(cells.screen, CURVE if cells.screen is cells else ROUGH)
+    follow(solver, tracks)
+    _check_on_grid(cells.screen, tracks, solver)
     if cells.screen is not cells:
         guides = [Guide(np.minimum(t.heights, t.origin), t.points, t.branches) for t in tracks]
         refine(_descent(cells.rough, KNOT), tracks := new_tracks(), guides)
-    missed = [each for each in tracks if _adopt_cell(each, cells, own_effects[each.group])]
+    missed = [each for each in tracks if adopt_cell(each, cells, own_effects[each.group])]
     extend(_descent(cells.rough, KNOT), missed)
     return [_traced(tracks[2 * g : 2 * g + 2], cells, solutions[g], target) for g in groups]
 
@@ -153,36 +156,17 @@ def _searched(model: Model, budgets: int) -> list[int]:
     return knots[: max(_SEARCHED_ROWS // rows, 1)]
 
 
-def _find_branches(cells: CellShares, tracks: list[Track], knot: int) -> None:
-    """Search from single cells at one knot of every track, and keep the distinct optima."""
-    starts = [
-        CellStarts(cells, track.group, track.side).opening(_BRANCH_STARTS) for track in tracks
-    ]
-    owner = np.repeat(np.arange(len(tracks)), [len(each) for each in starts])
-    budgets = [track.budgets[knot_positions(len(track.budgets))[knot]] for track in tracks]
-    group, side = np.array([(track.group, track.side) for track in tracks])[owner].T
-    goal = Goal(side, None, np.array(budgets)[owner])
-    ends = descend(cells, np.vstack(starts), group.astype(np.intp), goal, ROUGH)
-    for index, (track, budget) in enumerate(zip(tracks, budgets, strict=True)):
-        heights = ends.value[owner == index]
-        best = leaders(heights, heights - track.origin, _RIVAL, most=_BRANCHES)
-        track.branches += [(each, budget) for each in ends.log_ratio[owner == index][best]]
-
-
-def _adopt_cell(track: Track, cells: CellShares, own_effects: Floats) -> bool:
-    """If a cell alone goes further than the track does for its KL, make it the branch to follow."""
-    base, own = cells.base[track.group], track.side * own_effects
-    kls = -np.log(base[: len(own)])
-    within = track.budgets >= kls[:, None] * (1 - _SAME_BUDGET)
-    reached = np.minimum.accumulate(np.minimum(track.heights, track.origin))
-    gains = np.nan_to_num(reached[within.argmax(axis=1)] - own) * within.any(axis=1)
-    cell = int(gains.argmax())
-    if not gains[cell] > _MISSED * max(track.origin - own[cell], 0) + _ROUNDING * cells.model.scale:
-        return False
-    track.heights[within[cell]] = np.minimum(track.heights[within[cell]], own[cell])
-    start = (np.arange(len(base)) == cell) * np.log(_ALL_BUT_ALONE / base[cell])
-    track.branches = [(start, kls[cell])]
-    return True
+def _check_on_grid(cells: CellShares, tracks: list[Track], solver: Solver) -> None:
+    """Along a few cells the best branch can change anywhere, and a grid is cheap."""
+    grids = {}
+    for group, direction in enumerate(cells.directions):
+        if len(shares := mixes(direction.shares)):
+            shares = padded(list(shares), cells.base.shape[1])
+            grids[group] = shares, cells.estimates(shares, np.full(len(shares), group))
+    tracks = [each for each in tracks if each.group in grids]
+    for _ in range(_ADOPTIONS):
+        tracks = [each for each in tracks if adopt_mix(each, cells, *grids[each.group])]
+        extend(solver, tracks)
 
 
 def _traced(pair: list[Track], landscape: Landscape, solution: Solution, target: float) -> Traced:
@@ -208,7 +192,7 @@ def _reconciled(
         return solution
 
     def early() -> Bools:
-        return (track.heights < goal) & (track.budgets < solution.kl * (1 - _SAME_BUDGET))
+        return (track.heights < goal) & (track.budgets < solution.kl * (1 - SAME_BUDGET))
 
     if solved := [at for at in np.flatnonzero(early()).tolist() if at in track.points]:
         point = track.points[solved[0]]

@@ -24,6 +24,7 @@ KNOTS = 4  # budgets that are solved from every branch; between them, one branch
 # point added, the spline is about ten times closer still.
 _PREDICTED = 1e-3
 _ROUGHER = 20  # the most by which that is eased, far out or on a curve that hardly moves
+_REPAIRS = 5  # rounds; each mends at least one more of the budgets below the first knot
 _FAITHFUL = 0.1  # the share of the distance moved by which a guide may be off
 _RANKED = 0.03  # the same, for it to be trusted with the choice of branch
 _ALIKE = 0.9  # the cosine between two solutions that lie on one branch
@@ -120,17 +121,21 @@ class Guide(NamedTuple):
 
 def follow(solver: Solver, tracks: list[Track]) -> None:
     """Solve every budget: the knots from each branch, and the others from the knots."""
-    for starts in (Track.knot_starts, Track.other_starts, Track.repairs):
+    for starts in (Track.knot_starts, Track.other_starts):
         _solve(solver, [job for track in tracks for job in starts(track)])
+    for _ in range(_REPAIRS):  # a budget that is mended may show that the next is behind too
+        before = [np.minimum(track.heights, track.origin) for track in tracks]
+        _solve(solver, [job for track in tracks for job in track.repairs()])
+        tracks = [t for t, was in zip(tracks, before, strict=True) if (t.heights < was).any()]
 
 
 def extend(solver: Solver, tracks: list[Track]) -> None:
-    """Follow each track's one branch both ways from its own KL, for as long as it is the best."""
+    """Follow each track's newest branch both ways from its own KL, while it is the best."""
     for step in (-1, 1):
         places = (
-            (t, int(np.searchsorted(t.budgets, t.branches[0][1])) - (step < 0)) for t in tracks
+            (t, int(np.searchsorted(t.budgets, t.branches[-1][1])) - (step < 0)) for t in tracks
         )
-        jobs = [(track, index, track.branches[0][0]) for track, index in places]
+        jobs = [(track, index, track.branches[-1][0]) for track, index in places]
         while jobs := [job for job in jobs if 0 <= job[1] < len(job[0].budgets)]:
             before = [track.heights[index] for track, index, _ in jobs]
             _solve(solver, jobs)
