@@ -111,7 +111,8 @@ def correction(sample: Sample, model: Model, arms: Arms | None) -> Correction | 
     if variance > 0:  # other columns take their own share of the residuals
         left = np.minimum(left, max(plain / variance, 1 - _MOST_LEVERAGE))
     if sample.strata is not None:  # each stratum's factor already undoes its own mean
-        variance = sample.variance(influence)
+        fewest = max(sample.strata.sizes[sample.strata.of_unit].min(), 2)
+        variance = sample.variance(influence) * max(variance / (plain + TINY) * (1 - 1 / fewest), 1)
     freedom = 1 / ((copies * expected) @ (expected / left))
     pooled = 0.0 if arms is None else _pooled_variance(sample, influence, information)
     return Correction(float(variance), max(float(freedom), 1.0), pooled)

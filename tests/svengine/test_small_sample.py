@@ -165,3 +165,10 @@ def test_an_interval_that_one_outlier_widens_says_so_and_asks_for_no_more_rows()
     assert audit.verdict == "not_significant" and "A few rows hold" in audit.reason
     assert "outliers" in audit.next_step
     assert "A few rows" not in sv.audit(df[1:], sv.OLS("y ~ x"), threshold=1.0).reason
+
+
+def test_strata_leave_the_allowance_for_an_outlier():
+    df = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["x", "y"])
+    df = df.assign(x=df["x"].mask(df.index == 0, 300), stratum=df.index % 4)
+    plain, stratified = (prepare(df, sv.OLS("y ~ x"), strata=each) for each in (None, "stratum"))
+    assert stratified.margin == approx(plain.margin, rel=0.1)
