@@ -23,9 +23,13 @@ class ColumnError(DataError):
 class NotEstimableError(DataError):
     """These rows cannot estimate the term: too few, a constant outcome, aliasing, separation."""
 
-    # For a mean of rows that are all 0 or all 1: that value, and the independent units behind it.
+    # Where the rows all give 0 or all give 1: that "estimate", and its effective rows, "n".
     # Alone they may be any constant, but beside other studies of a share they are one too.
-    unanimous: tuple[float, int] | None = None
+    unanimous: dict[str, float] | None = None
+
+
+class NoEventsError(NotEstimableError):
+    """No row has the event whose time is studied."""
 
 
 class AbsentLevelError(NotEstimableError):

@@ -59,7 +59,7 @@ class Problem:
         """Why the standard error cannot be estimated, and so must not be used; else ""."""
         if note := self.own_error_note or single_unit(self.sample, self.model, self.arms):
             return note
-        if self.std_error <= _NO_RESIDUAL * abs(self.estimate) and not self.model.is_share:
+        if self._has_no_residual and not self.model.is_share:
             return "The rows leave no residual, so the error cannot be estimated."
         return ""
 
@@ -83,7 +83,7 @@ class Problem:
     @property
     def safe_std_error(self) -> float:
         """An error for pooling: `std_error`, unless ±1.96 of that would cover too seldom."""
-        if self.degrees_of_freedom >= _FEWEST_FOR_POOL and self.std_error > 0:
+        if self.degrees_of_freedom >= _FEWEST_FOR_POOL and not self._has_no_residual:
             return self.std_error
         low, high = self.interval()
         return float(max(high - self.estimate, self.estimate - low) / ndtri(0.975))
@@ -116,7 +116,7 @@ class Problem:
     @property
     def critical_value(self) -> float:
         """How many times `std_error` that is."""
-        if self.std_error > 0:
+        if not self._has_no_residual:
             return self.margin / self.std_error
         return float(stdtrit(self.degrees_of_freedom, 0.975))
 
@@ -155,6 +155,10 @@ class Problem:
         ):
             return None
         return levels, left_by_effects(sample, levels, sample.base)
+
+    @property
+    def _has_no_residual(self) -> bool:
+        return self.std_error <= _NO_RESIDUAL * abs(self.estimate)
 
     @property
     def _is_leveraged(self) -> bool:

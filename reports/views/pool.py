@@ -38,7 +38,12 @@ def pool_page(
     withheld = {unit.study for unit in members if unit.withheld}
     used = sorted((s for s in studies if not s.left_out), key=lambda s: -s.estimate)
     pooled = [study for study in used if study.study not in withheld]
-    forest = [(s, _forest_row(s, units.get(s.study), say), units.get(s.study)) for s in pooled]
+    # A study with rows but no audit is pooled only as a share on which all its rows agree.
+    unanimous = {s.study for s in pooled if s.estimate in (0, 1)} & (links.studies.keys() - units)
+    forest = [
+        (s, _forest_row(s, units.get(s.study), say, s.study in unanimous), units.get(s.study))
+        for s in pooled
+    ]
     forest_rows = [row for _, row, _ in forest]
     in_turn = _most_influential(pooled, pool, say) if pool.k > 2 else []
     directions = sorted(directions, key=lambda d: (not d.significant, d.p_combined or 0))
@@ -48,6 +53,7 @@ def pool_page(
     ends = [pool.ci_low, pool.ci_high, pool.threshold]
     return {
         "pool": pool,
+        "unanimous": unanimous,
         "links": links,
         "related": [w for w in [links.to_unit("All rows together", pool.parent, pool)] if w.page],
         "headline": " ".join(filter(None, [happened, _estimate(pool), outlook(pool)])),
@@ -81,8 +87,10 @@ def pool_page(
     }
 
 
-def _forest_row(study: Row, unit: Row | None, say: Notation) -> ForestRow:
+def _forest_row(study: Row, unit: Row | None, say: Notation, is_share: bool) -> ForestRow:
     numbers = with_interval(study.estimate, study.std_error)
+    if is_share:
+        numbers = study.estimate, max(numbers[1] or 0.0, 0.0), min(numbers[2] or 1.0, 1.0)
     if unit is not None and unit.estimate == study.estimate:  # pooling may turn a contrast round
         numbers = unit.estimate, unit.estimate_low, unit.estimate_high
     return forest_row(say, study.study, *numbers, size=words.weight(study.weight))

@@ -7,7 +7,7 @@ from svengine.arrays import Bools, Floats
 from svengine.data.arms import Level, find_level, level_label
 from svengine.data.sample import Sample
 from svengine.data.tables import as_numbers, is_quantity, require_finite, require_variation
-from svengine.errors import AbsentLevelError, DataError, NotEstimableError
+from svengine.errors import AbsentLevelError, DataError, NoEventsError
 
 
 def as_outcome(column: pd.Series, event: Level | None) -> pd.Series:
@@ -42,7 +42,7 @@ def marked(sample: Sample, name: str, value: Level | None, argument: str) -> Boo
         try:
             return codes == find_level(list(levels), value, name, "value")
         except AbsentLevelError as error:
-            raise NotEstimableError(f"No events: {error}") from None
+            raise NoEventsError(f"No events: {error}") from None
     numeric = is_quantity(column) or isinstance(column.dtype, pd.CategoricalDtype)
     if others := [each for each in levels if not (numeric and each in (0, 1))]:
         raise DataError(
@@ -60,5 +60,5 @@ def follow_up(sample: Sample, time: str, event: str, value: Level | None) -> tup
     if negative := np.count_nonzero(times < 0):
         raise DataError(f"The time {time!r} is negative in {negative} rows.")
     if not ended.any():
-        raise NotEstimableError(f"No events: {event!r} marks every row as censored.")
+        raise NoEventsError(f"No events: {event!r} marks every row as censored.")
     return times, ended

@@ -73,6 +73,12 @@ class Sample:
         return self.n if self.clusters is None else int(self.clusters.max()) + 1
 
     @property
+    def effective_size(self) -> float:
+        """Kish's effective number of observations."""
+        each = self.base if self.counts is None else self.base / self.counts
+        return float(1 / (self.base @ each))
+
+    @property
     def design_degrees_of_freedom(self) -> int:
         """Independent units less strata."""
         strata = 1 if self.strata is None else len(np.unique(self.strata.of_unit))

@@ -63,7 +63,7 @@ class Mean(Estimand):
             first, *others = sample.column(self.column).unique()
             value = first if self.event is None else not isinstance(error, AbsentLevelError)
             if not others and value in (0, 1):
-                error.unanimous = float(value), sample.independent_units
+                error.unanimous = {"estimate": float(value), "n": sample.effective_size}
             raise
 
 

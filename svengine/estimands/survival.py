@@ -11,7 +11,7 @@ import numpy as np
 from svengine.data.arms import Level
 from svengine.data.outcomes import follow_up
 from svengine.data.sample import Sample
-from svengine.errors import ArgumentError, NotEstimableError
+from svengine.errors import ArgumentError, NoEventsError, NotEstimableError
 from svengine.estimands.base import OptionalArms, time_unit
 from svengine.models.base import Model
 from svengine.models.ranks.kaplan_meier import kaplan_meier_model
@@ -54,7 +54,7 @@ class _KaplanMeier(OptionalArms):
                     f"{f' in the arm {label!r}' if arms else ''}, at {self.time!r} = '{last:g}'."
                 )
         if not (ended & (times < horizon if self.area else times <= horizon)).any():
-            raise NotEstimableError(f"No events before the horizon, {self.until} = {horizon:g}.")
+            raise NoEventsError(f"No events before the horizon, {self.until} = {horizon:g}.")
         return kaplan_meier_model(times, ended, groups, sample.base, horizon, self.area)
 
     def _titled(self, what: str) -> str:
@@ -108,6 +108,14 @@ class Survival(_KaplanMeier):
     @property
     def scale(self) -> str:
         return "difference in survival probability" if self.arm else "survival probability"
+
+    def bind(self, sample: Sample) -> Model:
+        try:
+            return super().bind(sample)
+        except NoEventsError as error:
+            if not self.arm and sample.numbers(self.time).max() >= self.at:
+                error.unanimous = {"estimate": 1.0, "n": sample.effective_size}
+            raise
 
     @property
     def limits(self) -> tuple[float, float]:

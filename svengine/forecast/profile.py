@@ -16,6 +16,7 @@ from svengine.problem import Problem
 # A rare event or an uneven split inflates the influence's standard deviation, but not how far the
 # truth moves. Its mean size is immune, and ordinary data have under twice that as their deviation.
 MOST_DEVIATION = 2.0
+_ROUNDING = 1e-12  # weights sum to 1 only so nearly, and so does a share of all the rows
 EXTRAPOLATED = 0.25  # a slope moves about this much for each unit that a mean does
 
 
@@ -117,7 +118,9 @@ def profile_of(
         is_regression=misfit is not None,
         misfit=misfit or 0.0,
     )
-    return profile if limits.low < profile.estimate < limits.high else _off_limit(profile, problem)
+    rounding = _ROUNDING * abs(profile.estimate)
+    inside = limits.low + rounding < profile.estimate < limits.high - rounding
+    return profile if inside else _off_limit(profile, problem)
 
 
 def _unit(problem: Problem) -> float:
@@ -181,7 +184,7 @@ def _off_limit(profile: Profile, problem: Problem) -> Profile:
         return replace(profile, low=-math.inf, high=math.inf)
     share = 0.5 / (units + 1)
     low, high = profile.limits
-    estimate = low + width * share if profile.estimate <= low else high - width * share
+    estimate = low + width * share if profile.estimate < (low + high) / 2 else high - width * share
     error = width * math.sqrt(share * (1 - share) / units)
     return share_profile(profile, estimate, error, problem.sample.n)
 

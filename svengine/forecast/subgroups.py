@@ -68,7 +68,8 @@ class Subgroups:
             with suppress(TooLargeError):
                 cells = make_cells(sample, each, None, estimand.categorical)
                 self._add(name, cells, cells.codes)
-        self.variables, named = distinct(self.variables), map(str, estimand.covariates)
+        self.variables = distinct(self.variables, self.weights)
+        named = map(str, estimand.covariates)
         self.covariates = {name: self.variables[name] for name in named if name in self.variables}
         self.variance = mean_square(problem.sample.base, problem.influence)
         # The sampling variance of a standardised mean, which honours weights and clusters.

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from svengine.arrays import Floats, Ints, is_constant_within
+from svengine.arrays import Floats, Ints, crossed, is_constant_within, sums_by
 
-_COMPARED_ROWS = 500  # enough to tell most pairs of variables apart
+_SOME_THEN_ALL = slice(500), slice(None)  # a few rows tell most pairs of variables apart
 
 
 class Variable(NamedTuple):
@@ -33,11 +33,11 @@ class Variable(NamedTuple):
         return np.asarray(scores / (np.sqrt(shares @ scores**2) or 1.0))
 
 
-def distinct(variables: dict[str, Variable]) -> dict[str, Variable]:
+def distinct(variables: dict[str, Variable], weights: Floats) -> dict[str, Variable]:
     """By the same names, but a category's dummies are one variable, as are a column's copies."""
     result = dict(variables)
-    for names, variable in _categories(variables):
-        result |= dict.fromkeys(names, variable)
+    for names, codes in _categories(variables):
+        result |= dict.fromkeys(names, Variable(codes, sums_by(codes, weights), 0))
     known: list[Variable] = []
     for name, variable in result.items():
         result[name] = next((each for each in known if _are_same(each, variable)), variable)
@@ -49,32 +49,30 @@ def once_each(variables: Iterable[Variable]) -> list[Variable]:
     return list({id(each): each for each in variables}.values())
 
 
-def _categories(variables: dict[str, Variable]) -> list[tuple[list[str], Variable]]:
-    """The sets of two-valued variables of which no row has more than one, each as a category."""
+def _categories(variables: dict[str, Variable]) -> list[tuple[list[str], Ints]]:
+    """The sets of two-valued variables that are a category's dummies, and each row's level.
+
+    A further dummy divides one level of the category so far, where another variable divides more.
+    """
     found: list[tuple[list[str], Ints]] = []
     for name, variable in variables.items():
-        if len(variable.shares) == 2:
-            marked = np.flatnonzero(variable.codes)
-            group = next((each for each in found if not each[1][marked].any()), None)
-            if group is None:
-                found.append(group := ([], np.zeros(len(variable.codes), np.intp)))
-            group[0].append(name)
-            group[1][marked] = len(group[0])
-    categories = []
-    for names, codes in found:
-        shares = np.array([variables[name].shares[1] for name in names])
-        if len(names) > 1 and codes.min() == 0:
-            categories.append((names, Variable(codes, np.append(1 - shares.sum(), shares), 0)))
-        elif len(names) > 1:  # every level has its dummy
-            categories.append((names, Variable(codes - 1, shares, 0)))
-    return categories
+        if len(variable.shares) != 2:
+            continue
+        for names, codes in found:
+            both = (crossed(codes[at], variable.codes[at]) for at in _SOME_THEN_ALL)
+            if all(each.max() <= codes.max() + 1 for each in both):
+                names.append(name)
+                codes[:] = crossed(codes, variable.codes)
+                break
+        else:
+            found.append(([name], variable.codes.astype(np.intp)))
+    return [each for each in found if len(each[0]) > 1]
 
 
 def _are_same(one: Variable, other: Variable) -> bool:
     if one is other or len(one.shares) != len(other.shares):
         return one is other
-    first = slice(_COMPARED_ROWS)
-    return all(is_constant_within(one.codes[at], other.codes[at]) for at in (first, slice(None)))
+    return all(is_constant_within(one.codes[at], other.codes[at]) for at in _SOME_THEN_ALL)
 
 
 def _ranks(shares: Floats) -> Floats:

@@ -10,13 +10,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from scipy.special import expit, logit
 
 from svengine.forecast import Profile
 from svengine.forecast.profile import share_profile
 from svengine.meta.summary import Summary
 
-_FEW_EVENTS = 4.5  # or non-events; from five on, a share's own error is a fair guide
+_FEW_EVENTS = 4.5  # or non-events; with fewer in some study, the studies' own errors mislead
+_MANY_EVENTS = 20  # and with as many, a study's own error still does not
+_NONE = 1e-9  # a share this small is 0 but for rounding
 
 
 def with_few_events(summaries: Mapping[Any, Summary]) -> dict[Any, Summary]:
@@ -29,20 +32,31 @@ def with_few_events(summaries: Mapping[Any, Summary]) -> dict[Any, Summary]:
     }
     if not profiles or any(p.limits != (0, 1) or p.family == "auc" for p in profiles.values()):
         return result
-    # Each study's share and its effective rows.
-    seen = {
-        study: (summaries[study]["estimate"], each.estimate * (1 - each.estimate) / each.error**2)
-        for study, each in profiles.items()
-    }
-    seen |= {study: each["unanimous"] for study, each in summaries.items() if "unanimous" in each}
-    overall = sum(share * n for share, n in seen.values()) / sum(n for _, n in seen.values())
+    known = {study: summaries[study] for study in profiles}
+    known |= {study: each["unanimous"] for study, each in summaries.items() if "unanimous" in each}
+    shares, rows, errors = np.array(
+        [(each["estimate"], each["n"], each.get("std_error", 0.0)) for each in known.values()]
+    ).T
+    rarer = np.minimum(shares, 1 - shares)
+    errors *= rarer > _NONE
+    if not errors.any():
+        return result
+    # A few events cannot tell a study's design effect, so all the studies share one.
+    sizes = rows / max(np.sum((rows * errors) ** 2) / (rows @ (shares * (1 - shares))), 1.0)
+    if (sizes * rarer).min() > _FEW_EVENTS:
+        return result
+
+    overall = float(np.average(shares, weights=sizes))
+    common = np.sqrt(overall * (1 - overall) / sizes)
+    # One event in a tiny study lies many such errors out, and alone must not pass for a spread.
+    pooled = np.maximum(np.minimum(np.abs(shares - overall) / len(shares) ** 0.5, errors), common)
     typical = replace(next(iter(profiles.values())), subgroups=0.0)
-    for study, (share, n) in seen.items():
-        if n * min(share, 1 - share) < _FEW_EVENTS and 0 < overall < 1:
-            own = summaries[study] if study in profiles else {"estimate": share}
-            profile = _working(profiles.get(study, typical), share, n, overall, own.get("n", n))
-            error = math.sqrt(overall * (1 - overall) / n)
-            result[study] = {**own, "std_error": error, "profile": profile.to_record()}
+    for at, (study, summary) in enumerate(known.items()):
+        profile, events = profiles.get(study, typical), sizes[at] * rarer[at]
+        if events < _FEW_EVENTS:
+            profile = _working(profile, shares[at], sizes[at], overall, rows[at])
+        if events < _MANY_EVENTS:
+            result[study] = {**summary, "std_error": pooled[at], "profile": profile.to_record()}
     return result
 
 
@@ -53,6 +67,7 @@ def _working(profile: Profile, share: float, n: float, overall: float, rows: flo
     """
     prior_rows = 1 / min(overall, 1 - overall)  # which hold one event
     near = (n * share + prior_rows * overall) / (n + prior_rows)
+    near = min(max(near, share / 2), (1 + share) / 2)  # from further off, the quadratic overshoots
     variance = near * (1 - near)
     working = float(expit(logit(near) + (share - near) / variance))
     scale = working * (1 - working)

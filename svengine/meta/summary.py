@@ -23,7 +23,6 @@ from svengine.data.tables import as_numbers, is_quantity
 from svengine.errors import ArgumentError, NotEstimableError, SvengineError
 from svengine.problem import Problem
 from svengine.results import Audit
-from svengine.solvers.weights import effective_size
 from svengine.transfer.guide import measure_dependence
 from svengine.transfer.targets.levels import levels_of, recode
 from svengine.transfer.targets.numbers import fences
@@ -68,7 +67,7 @@ def summarise_study(audit: Audit) -> Summary:
         "estimate": _plain(audit.estimate),
         "std_error": _plain(error),
         "quantity": asdict(problem.quantity),
-        "n": effective_size(sample.base, sample.counts),
+        "n": sample.effective_size,
     }
     if problem.error_note:
         why = problem.error_note.rstrip(".")

@@ -75,7 +75,8 @@ class _Slopes:
 
 def explain_change(source: Problem, target: Problem, moved: Reweighting) -> tuple[Columns, str]:
     """The parts, and a sentence. `moved` takes the source towards the very rows of `target`."""
-    features, weights, fit = moved.features.completed(), moved.matching.weights, moved.fit
+    features = moved.features.completed(target.sample.base)
+    weights, fit = moved.matching.weights, moved.fit
     start = _Slopes(source, features, source.sample.base, source.influence)
     end = _Slopes(source, features, weights, fit.influence)
     # No line is extended to values that the source lacks, so their part stays in the rest.

@@ -69,21 +69,30 @@ class Features:
             standardised[self.owners == at] /= weights @ seen or np.nan
         return self.centres + self.scales * standardised
 
-    def completed(self) -> "Features":
-        """With each missing value predicted from the row's other moments, and the whole gaps.
+    def completed(self, target_base: Floats) -> "Features":
+        """With the values that the source misses predicted from the row's other moments.
 
         A regression on these has the slopes that it would have without values missing at random.
+        The target's rows are completed by the same rule, and the gaps are then whole.
         """
         if not self.observed:
             return self
+        theirs = np.full((len(self.gaps), len(target_base)), np.nan)
+        for at, variable in enumerate(self.variables):
+            if variable.target_values is not None:
+                theirs[self.owners == at] = variable.target_values
+        theirs = (theirs - self.centres[:, None]) / self.scales[:, None]
+        absent, theirs = np.isnan(theirs), np.nan_to_num(theirs)
         matrix, gaps = self.matrix.copy(), self.gaps.copy()
         for at, seen in self.observed.items():
             own, weights = self.owners == at, self.base * seen / (self.base @ seen)
             spread = covariance(self.matrix, weights, means := self.matrix @ weights)
             root = inverse_root(spread[np.ix_(~own, ~own)])
-            others = self.matrix[np.ix_(~own, ~seen)] - means[~own, None]
-            matrix[np.ix_(own, ~seen)] = spread[np.ix_(own, ~own)] @ root.T @ root @ others
-            gaps[own] /= self.base @ seen
+            slopes = spread[np.ix_(own, ~own)] @ root.T @ root
+            matrix[np.ix_(own, ~seen)] = slopes @ (self.matrix[~own][:, ~seen] - means[~own, None])
+            missed = target_base * absent[own][0]
+            gaps[own] *= (1 - missed.sum()) / (self.base @ seen)
+            gaps[own] += slopes @ (theirs[~own] @ missed - means[~own] * missed.sum())
         means = matrix @ self.base
         matrix -= means[:, None]
         return replace(self, matrix=matrix, gaps=gaps - means, observed={})

@@ -10,7 +10,6 @@ from svengine.estimands import Estimand
 from svengine.forecast import Forecast, Shift, forecast_study
 from svengine.problem import Problem
 from svengine.solvers.tilt import inverse_root
-from svengine.solvers.weights import effective_size
 from svengine.transfer.features import Features
 from svengine.transfer.reweighting import Reweighting
 
@@ -32,7 +31,7 @@ def forecast_target(
     `named` says whether the user chose the variables.
     """
     names = [variable.name for variable in moved.features.variables]
-    rows = effective_size(target.base, target.counts) if isinstance(target, Sample) else target
+    rows = target.effective_size if isinstance(target, Sample) else target
     shift = _shift(problem, estimand, moved, rows, named)
     # An estimand's own side presumes a threshold, and a transfer needs none.
     expect = expect or (estimand.expect if threshold else None)
@@ -51,7 +50,7 @@ def _shift(
     unseen = _unseen(features, named) * ~is_arm
     if not (variables.size or unseen.any()):
         return None
-    rows = effective_size(sample.base, sample.counts)
+    rows = sample.effective_size
     by_chance = 1 / rows + 1 / target_rows
     # What the source lacks lies as far away as a level that it has only a few rows of.
     distance = float(unseen @ unseen) * rows / MIN_CELL_ROWS

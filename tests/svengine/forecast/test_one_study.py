@@ -296,12 +296,18 @@ def test_an_estimate_that_one_row_decides_is_forecast_to_be_anything():
 
 @pytest.mark.parametrize(
     ("term", "as_category", "by_hand"),
-    [("x", "x + g", "x + b + c"), ("x", "x + g", "x + g + again"), ("b", "g", "b + c")],
+    [
+        ("x", "x + g", "x + b + c"),
+        ("x", "x + g", "x + g + again"),
+        ("x", "x + g", "x + not_b + c"),
+        ("b", "g", "b + c"),
+    ],
 )
 def test_dummies_and_copies_forecast_as_the_category_does(term, as_category, by_hand):
     random = np.random.default_rng(0)
     x, g = random.normal(size=3_000), random.choice(list("abc"), 3_000, p=[0.4, 0.35, 0.25])
     df = pd.DataFrame({"x": x, "g": g, "b": 1 * (g == "b"), "c": 1 * (g == "c"), "again": g})
+    df["not_b"] = 2 - df["b"]
     df["y"] = x * (1 + df["b"]) + 0.15 * x**2 + 0.5 * df["b"] + random.normal(size=3_000)
     one, other = (
         sv.audit(df, sv.OLS(f"y ~ {right}", name), curves=False).forecast

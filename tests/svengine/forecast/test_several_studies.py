@@ -134,3 +134,42 @@ def test_a_published_share_of_zero_leaves_the_range_above_it():
     studies = {at: pd.DataFrame({"y": each}) for at, each in enumerate(events)}
     studies["published"] = {"estimate": 0.0, "std_error": 0.01}
     assert sv.across_studies(studies, sv.Mean("y"), threshold=0.1).forecast.low == 0
+
+
+@pytest.mark.parametrize(
+    ("estimand", "options"),
+    [
+        (sv.Mean("y"), {"cluster": "group"}),
+        (sv.Mean("y"), {"weights": "weight"}),
+        (sv.Survival("time", "y", at=5), {}),
+    ],
+)
+def test_a_rare_share_pools_to_that_of_all_the_rows_under_any_design(estimand, options):
+    random, rows = np.random.default_rng(0), np.arange(6_000)
+    df = pd.DataFrame({"y": 1 * (random.random(6_000) < 0.005), "group": rows // 10})
+    df = df.assign(weight=random.lognormal(0, 0.7, 6_000), time=10 - 9 * df["y"])
+    whole = sv.s_value(df, estimand, threshold=0.5, **options)
+    across = sv.across_studies(dict(list(df.groupby(rows // 200))), estimand, **options)
+    assert across.pooled.k == 30
+    assert across.pooled.estimate == pytest.approx(whole.estimate, abs=0.3 * whole.std_error)
+
+
+@pytest.mark.parametrize("events", [1, 2, 4, 5])
+def test_one_tiny_site_does_not_take_over_a_rare_share(events):
+    counts = [(20, 10_000), (22, 10_000), (18, 10_000), (21, 10_000), (events, 20)]
+    studies = {at: pd.DataFrame({"y": [1, 0], "n": [k, n - k]}) for at, (k, n) in enumerate(counts)}
+    across = sv.across_studies(studies, sv.Mean("y"), weights="n", weight_kind="frequency")
+    assert across.pooled.estimate == pytest.approx(0.002, rel=0.1)
+    assert across.forecast.low < 0.002 < across.forecast.high < 0.5
+
+
+@pytest.mark.parametrize("misses", [(0, 2, 3, 4, 3, 2), (0, 0, 0)])
+@pytest.mark.parametrize("rows", [23, 200])
+def test_a_fully_covered_site_is_no_surer_for_rounding(misses, rows):
+    studies = {
+        at: pd.DataFrame({"y": 2.0 * (np.arange(rows) < each), "low": -1.0, "high": 1.0})
+        for at, each in enumerate(misses)
+    }
+    across = sv.across_studies(studies, sv.Coverage("y", "low", "high"), threshold=0.9)
+    assert across.pooled.fixed_estimate == pytest.approx(1 - np.mean(misses) / rows)
+    assert across.pooled.i2 < 50 and 0.3 < across.forecast.low < across.forecast.high <= 1

@@ -160,3 +160,10 @@ def test_the_change_in_a_median_of_heaped_wages_is_covered():
         change = sv.transfer(*drawn, sv.Quantile("wage")).change
         covered.append(truth.between(change["low"], change["high"]))
     assert np.mean(covered, axis=0).min() >= 0.85
+
+
+def test_a_copy_of_the_source_has_no_change_whatever_it_misses():
+    source = people(np.random.default_rng(0)).eval("other = other + age")
+    source["age"] = source["age"].mask(source["other"] > 0.5)
+    change = sv.transfer(source, source.copy(), sv.Mean("y")).change
+    assert change["change"].tolist() == pytest.approx([0] * len(change), abs=1e-9)
