@@ -206,5 +206,5 @@ def _predictive_bound(problem: Problem, target: pd.DataFrame) -> dict[str, float
     gaps = (np.ma.masked_invalid(target.to_numpy(float)).mean(axis=0) - centre) / spread
     x, gaps = ((here - centre) / spread)[:, ~np.ma.getmaskarray(gaps)].filled(0), gaps.compressed()
     slopes = np.linalg.lstsq(x, problem.influence)[0]
-    reach = np.sqrt(np.mean(gaps**2)) * np.std(problem.influence - x @ slopes)
+    reach = np.sqrt(gaps @ gaps / max(len(gaps), 1)) * np.std(problem.influence - x @ slopes)
     return {"bound": problem.estimate + slopes @ gaps, "bound_reach": reach}
