@@ -62,7 +62,7 @@ def pool_page(
             pool, _opposing(pool, members, published) if happened else [], moderators
         ),
         "timeline": timeline(members),
-        "fixed": say.estimate(*with_interval(pool.fixed_estimate, pool.fixed_std_error)),
+        "fixed": say.estimate(*_within(pool.fixed_estimate, pool.fixed_std_error, bool(unanimous))),
         "summary": _summary(pool, say),
         "forest": forest,
         "forest_rows": forest_rows,
@@ -88,12 +88,16 @@ def pool_page(
 
 
 def _forest_row(study: Row, unit: Row | None, say: Notation, is_share: bool) -> ForestRow:
-    numbers = with_interval(study.estimate, study.std_error)
-    if is_share:
-        numbers = study.estimate, max(numbers[1] or 0.0, 0.0), min(numbers[2] or 1.0, 1.0)
+    numbers = _within(study.estimate, study.std_error, is_share)
     if unit is not None and unit.estimate == study.estimate:  # pooling may turn a contrast round
         numbers = unit.estimate, unit.estimate_low, unit.estimate_high
     return forest_row(say, study.study, *numbers, size=words.weight(study.weight))
+
+
+def _within(estimate: float, error: float, is_share: bool) -> tuple[Any, ...]:
+    """An estimate and its interval, which for a share stays between 0 and 1."""
+    numbers = with_interval(estimate, error)
+    return tuple(each and min(max(each, 0.0), 1.0) for each in numbers) if is_share else numbers
 
 
 def _log_kls(direction: Row) -> list[float | None]:
@@ -148,6 +152,7 @@ def _opposing(pool: Row, members: list[Row], published: list[ForestRow]) -> list
 def already_happened(pool: Row, members: list[Row], published: list[ForestRow]) -> str:
     """How many studies oppose it, if that is more than luck."""
     count, total = len(_opposing(pool, members, published)), len(_intervals(members, published))
+    total = max(total, pool.k) if pool.parent else total  # parts without events have no audit
     if count <= (0 if pool.expect else _BY_CHANCE * total):
         return ""
     among = words.pool_label(total, pool.parent)

@@ -25,6 +25,7 @@ class UnitPage(NamedTuple):
     unit: Row
     related: list[Link]
     parts: list[Row]
+    all_parts: int  # of its study, audited or not
     study: Row | None
     set_aside: list[Row]
     share_dropped: float
@@ -38,6 +39,7 @@ def plan_unit_page(unit: Row, stored: StoredRun, links: Links) -> UnitPage:
         unit=unit,
         related=links.around_unit(unit),
         parts=links.parts(unit),
+        all_parts=len(links.parts_of[unit.study]),
         study=links.studies.get(unit.study),
         set_aside=[r for r in stored.rows_set_aside[unit.study] if (r.estimand, r.term) in own],
         share_dropped=links.share_dropped(unit),
@@ -66,7 +68,7 @@ def unit_page(page: UnitPage, ranges: list[Row], *details: list[Row]) -> dict[st
     return page._asdict() | {
         "real_range": _real_range(unit, ranges),
         "timeline": timeline(page.parts),
-        "happened": _parts_violated(page.parts),
+        "happened": _parts_violated(page.parts, page.all_parts),
         "overall": overall,
         "directions": directions,
         "s_scale": Scale(0, 1),
@@ -82,9 +84,9 @@ def unit_page(page: UnitPage, ranges: list[Row], *details: list[Row]) -> dict[st
     }
 
 
-def _parts_violated(parts: list[Row]) -> str:
+def _parts_violated(parts: list[Row], all_parts: int) -> str:
     count = sum(part.verdict == "violated" for part in parts)
-    among = words.counted(len(parts), "part")
+    among = words.counted(max(len(parts), all_parts), "part")
     return f"It is already clearly on the wrong side in {count:,} of its {among}." if count else ""
 
 

@@ -16,7 +16,7 @@ from svengine.forecast import Forecast, Profile
 from svengine.meta.alignment import aligned
 from svengine.meta.backtest import MIN_STUDIES, Backtest
 from svengine.meta.directions import combine_directions
-from svengine.meta.few_events import with_few_events
+from svengine.meta.few_events import for_few_events
 from svengine.meta.frames import direction_lists, same_coding
 from svengine.meta.new_site import Prediction, predict_site
 from svengine.meta.pooling.analysis import MetaAnalysis, pool_studies
@@ -146,7 +146,7 @@ def combine_studies(
     ):
         raise ArgumentError("Give a mapping from each study's name to its summary.")
     summaries, quantity, turned = aligned(summaries)
-    summaries = with_few_events(summaries)
+    summaries |= (few := for_few_events(summaries))
     estimates = [each.get("estimate") for each in summaries.values()]
     given = read_studies(
         estimates, [each.get("std_error") for each in summaries.values()], summaries
@@ -160,6 +160,7 @@ def combine_studies(
     profiles = {at: Profile(**record) for at, record in enumerate(records) if record}
     pooled = pool_studies(given, moderators, threshold, expect)
     pooled = replace(pooled, quantity=quantity, profiles=profiles, notes=(*turned, *pooled.notes))
+    pooled = pooled.as_share() if few else pooled
     audited = {
         study: summary
         for (study, summary), usable in zip(summaries.items(), given.usable, strict=True)
@@ -231,7 +232,7 @@ def across_studies(
 
 def _run_backtest(audited: Mapping[Any, Summary]) -> tuple[Backtest | None, list[str]]:
     if len(audited) < MIN_STUDIES:
-        why = f"No backtest of transfer: it needs the rows of {MIN_STUDIES} studies."
+        why = f"No backtest of transfer: it needs {MIN_STUDIES} audited studies."
         return None, [why] if audited else []  # published estimates never have one
     tested = Backtest(audited)
     if tested.collection.moments:

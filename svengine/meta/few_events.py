@@ -18,13 +18,14 @@ from svengine.forecast.profile import share_profile
 from svengine.meta.summary import Summary
 
 _FEW_EVENTS = 4.5  # or non-events; with fewer in some study, the studies' own errors mislead
-_MANY_EVENTS = 20  # and with as many, a study's own error still does not
+_MANY_EVENTS = 20  # seen and expected, with which a study's own error still does not
+_TINY_STUDY = 0.25  # of the mean size
 _NONE = 1e-9  # a share this small is 0 but for rounding
 
 
-def with_few_events(summaries: Mapping[Any, Summary]) -> dict[Any, Summary]:
-    """The same summaries, unless they are of shares and some have few events."""
-    result = dict(summaries)
+def for_few_events(summaries: Mapping[Any, Summary]) -> dict[Any, Summary]:
+    """New summaries for the studies that need them. None do unless some share has few events."""
+    result: dict[Any, Summary] = {}
     profiles = {
         study: Profile(**each["profile"])
         for study, each in summaries.items()
@@ -48,14 +49,16 @@ def with_few_events(summaries: Mapping[Any, Summary]) -> dict[Any, Summary]:
 
     overall = float(np.average(shares, weights=sizes))
     common = np.sqrt(overall * (1 - overall) / sizes)
-    # One event in a tiny study lies many such errors out, and alone must not pass for a spread.
-    pooled = np.maximum(np.minimum(np.abs(shares - overall) / len(shares) ** 0.5, errors), common)
+    # One event in a tiny study lies many such errors out. It must not pass for a spread, which
+    # would give that study the weight of any other.
+    modest = np.minimum(np.abs(shares - overall) / len(shares) ** 0.5, errors)
+    pooled = np.maximum(common, modest * (sizes < _TINY_STUDY * sizes.mean()))
     typical = replace(next(iter(profiles.values())), subgroups=0.0)
     for at, (study, summary) in enumerate(known.items()):
         profile, events = profiles.get(study, typical), sizes[at] * rarer[at]
         if events < _FEW_EVENTS:
             profile = _working(profile, shares[at], sizes[at], overall, rows[at])
-        if events < _MANY_EVENTS:
+        if min(events, sizes[at] * min(overall, 1 - overall)) < _MANY_EVENTS:
             result[study] = {**summary, "std_error": pooled[at], "profile": profile.to_record()}
     return result
 

@@ -57,6 +57,13 @@ class MetaAnalysis(Named, Displayed):
     expect: str | None = field(default=None, repr=False)
     # What the forecast knows of each audited study, by its position.
     profiles: Mapping[int, Profile] = field(default_factory=dict, repr=False)
+    is_share: bool = field(default=False, repr=False)
+
+    def as_share(self) -> "MetaAnalysis":
+        """With its intervals cut at 0 and 1, which those of a rare share would pass."""
+        ends = (f"{name}_{end}" for name in ("ci", "pi", "pi_wide") for end in ("low", "high"))
+        cut: dict[str, Any] = {name: min(max(getattr(self, name), 0.0), 1.0) for name in ends}
+        return replace(self, is_share=True, **cut)
 
     @cached_property
     def forecast(self) -> Forecast:
@@ -140,6 +147,8 @@ class MetaAnalysis(Named, Displayed):
         weights = 1 / (variances + self.tau2)
         pooled = {"weight": weights / weights.sum()}
         pooled |= leave_one_out(given.estimates[given.usable], variances)
+        if self.is_share:
+            pooled |= {name: pooled[name].clip(0, 1) for name in ("loo_ci_low", "loo_ci_high")}
         spread = np.full((len(pooled), len(given.names)), np.nan)
         spread[:, given.usable] = list(pooled.values())
         return {
@@ -222,6 +231,7 @@ def pool_studies(
         moderator_columns=table,
         expect=expect,
         profiles={},
+        is_share=False,
     )
 
 

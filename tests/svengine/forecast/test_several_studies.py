@@ -83,7 +83,7 @@ def test_published_estimates_have_no_units_offset_or_rows():
 def test_pooled_shares_stay_shares_and_summaries_keep_the_forecast():
     frames = {at: pd.DataFrame({"y": 1 * (np.arange(300) < at)}) for at in (3, 9, 40)}
     across = sv.across_studies(frames, sv.Mean("y"), threshold=0.2, expect="below")
-    assert 0 < across.forecast.low < across.forecast.high < 1 and across.pooled.pi_low < 0
+    assert 0 < across.forecast.low < across.forecast.high < 1 and across.pooled.pi_low == 0
     summaries = {
         at: sv.summarise_study(sv.audit(rows, sv.Mean("y"), threshold=0.2, curves=False))
         for at, rows in frames.items()
@@ -173,3 +173,11 @@ def test_a_fully_covered_site_is_no_surer_for_rounding(misses, rows):
     across = sv.across_studies(studies, sv.Coverage("y", "low", "high"), threshold=0.9)
     assert across.pooled.fixed_estimate == pytest.approx(1 - np.mean(misses) / rows)
     assert across.pooled.i2 < 50 and 0.3 < across.forecast.low < across.forecast.high <= 1
+
+
+@pytest.mark.parametrize("events", [3, 10, 30])
+def test_events_that_gather_in_one_site_count_in_full(events):
+    studies = {at: pd.DataFrame({"y": np.arange(160) < events * (at == 0)}) for at in range(30)}
+    pooled = sv.across_studies(studies, sv.Mean("y"), threshold=0.5).pooled
+    assert pooled.estimate == pytest.approx(events / 4_800) and pooled.q_p < 0.001
+    assert min(pooled.ci_low, pooled.pi_low, pooled.studies["loo_ci_low"].min()) == 0
