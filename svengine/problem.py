@@ -106,9 +106,8 @@ class Problem:
     def margin(self) -> float:
         """Half the width of the 95% interval."""
         margin = stdtrit(self.degrees_of_freedom, 0.975) * self.corrected_error
-        if self._is_leveraged and (
-            past := margin_past_outliers(self.sample, self.model, self.arms)
-        ):
+        past = self._is_leveraged and margin_past_outliers(self.sample, self.model, self.arms)
+        if past:
             margin = np.clip(past, stdtrit(self._usual[1], 0.975) * self.corrected_error, margin)
         pooled = 0.0 if self._correction is None else self._correction.pooled_variance
         return float(max(margin, stdtrit(self._usual[1], 0.975) * np.sqrt(pooled)))

@@ -9,7 +9,7 @@ from reports.scales import Scale, finite
 from reports.stored import Row
 from reports.views.links import Links
 from svengine.display import Notation, format_list, format_number
-from svengine.display.headline import title
+from svengine.display.headline import FEWEST_SHOWN, title
 
 MANY_STUDIES = 40  # from here on, one chart of them all opens the page
 MAX_LEFT_OUT_IN_TURN = 20  # the most influential studies; the others change less
@@ -37,9 +37,12 @@ def pool_page(
     units = {unit.study: unit for unit in members}
     withheld = {unit.study for unit in members if unit.withheld}
     used = sorted((s for s in studies if not s.left_out), key=lambda s: -s.estimate)
-    pooled = [study for study in used if study.study not in withheld]
     # A study with rows but no audit is pooled only as a share on which all its rows agree.
-    unanimous = {s.study for s in pooled if s.estimate in (0, 1)} & (links.studies.keys() - units)
+    unanimous = {s.study for s in used if s.estimate in (0, 1)} & (links.studies.keys() - units)
+    # Its error is that of the overall share, and so tells its effective rows.
+    too_few = math.sqrt(abs(pool.fixed_estimate * (1 - pool.fixed_estimate)) / (FEWEST_SHOWN - 0.5))
+    withheld |= {s.study for s in used if s.study in unanimous and s.std_error > too_few}
+    pooled = [study for study in used if study.study not in withheld]
     forest = [
         (s, _forest_row(s, units.get(s.study), say, s.study in unanimous), units.get(s.study))
         for s in pooled

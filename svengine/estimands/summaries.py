@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from svengine.data.arms import Level
+from svengine.data.arms import Level, level_label
 from svengine.data.outcomes import outcome_values
 from svengine.data.sample import Sample
 from svengine.data.tables import require_variation
-from svengine.errors import AbsentLevelError, ArgumentError, NotEstimableError
+from svengine.errors import ArgumentError, NotEstimableError
 from svengine.estimands.base import Estimand, time_unit
 from svengine.models.base import LinearModel, Model
 from svengine.models.quantile import QuantileModel
@@ -61,7 +61,8 @@ class Mean(Estimand):
             return LinearModel(outcome_values(sample, self.column, self.event), sample.base)
         except NotEstimableError as error:
             first, *others = sample.column(self.column).unique()
-            value = first if self.event is None else not isinstance(error, AbsentLevelError)
+            spelt = (level_label(each).strip().casefold() for each in (first, self.event))
+            value = first if self.event is None else len(set(spelt)) == 1 or first == self.event
             if not others and value in (0, 1):
                 error.unanimous = {"estimate": float(value), "n": sample.effective_size}
             raise

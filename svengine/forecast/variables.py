@@ -58,14 +58,13 @@ def _categories(variables: dict[str, Variable]) -> list[tuple[list[str], Ints]]:
     for name, variable in variables.items():
         if len(variable.shares) != 2:
             continue
-        for names, codes in found:
+        for place, (names, codes) in enumerate(found):
             both = (crossed(codes[at], variable.codes[at]) for at in _SOME_THEN_ALL)
-            if all(each.max() <= codes.max() + 1 for each in both):
-                names.append(name)
-                codes[:] = crossed(codes, variable.codes)
+            if all(each.max() <= int(codes.max()) + 1 for each in both):
+                found[place] = [*names, name], crossed(codes, variable.codes)
                 break
         else:
-            found.append(([name], variable.codes.astype(np.intp)))
+            found.append(([name], variable.codes))
     return [each for each in found if len(each[0]) > 1]
 
 

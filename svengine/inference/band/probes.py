@@ -43,10 +43,8 @@ def probe(
     group = np.repeat(np.arange(len(points)), [len(each) for each in points])
     surrogate = Surrogate(landscape, directions, bases)
     shares = padded([row for each in points for row in each], surrogate.base.shape[1])
-    heights, margins = (
-        side * surrogate.estimates(shares, group),
-        surrogate.margins(shares, group)[0],
-    )
+    heights = side * surrogate.estimates(shares, group)
+    margins = surrogate.margins(shares, group)[0]
 
     refits = []
     for at, run in runs_of(group):

@@ -33,9 +33,7 @@ _LOADED_CELLS = 3  # searches start from the base shares, and from each of so ma
 _LOAD = 9.0  # the weight added to such a cell, which leaves the others a tenth
 _PROBED_KL = 0.2  # a band that meets the target sooner rules out `stable` at any usual cut-off
 _NEAR = 0.25  # margins from the target, within which a probe starts a search of its own
-_TOUCHING = (
-    0.06  # and within which it counts as there, since a peak beside it may be as much higher
-)
+_TOUCHING = 0.06  # and within which it counts as there, since a peak beside it may reach
 _DEEPEST = 10.0  # no log ratio lies further below the greatest, so that every term stays identified
 
 

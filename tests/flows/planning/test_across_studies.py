@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import svengine as sv
+from reports.site import build_report
 from tests.flows.helpers import SITES_SPEC, read, trial, write_spec
 from tests.flows.planning.helpers import audit
 
@@ -106,10 +107,15 @@ def test_transfers_agree_with_python_fail_alone_and_are_reused(tmp_path):
 
 
 def test_parts_without_events_count_towards_a_pooled_share(tmp_path):
-    rows = trial(sites=8, rows=50)
+    rows = trial(sites=9, rows=50).iloc[:403]
     rows["y"] = rows.index.isin([3, 70, 90, 120]).astype(int)
     mean = '[[estimands]]\nname = "share"\nkind = "mean"\ncolumn = "y"\nthreshold = 0.05\n'
     write_spec(tmp_path, SITES_SPEC.partition("[[estimands]]")[0] + mean, trial=rows)
     audit(tmp_path)
     [pool] = read(tmp_path, "FROM meta_analyses").itertuples()
-    assert (pool.k, pool.estimate) == (8, pytest.approx(4 / 400, rel=0.05))
+    assert (pool.k, pool.estimate) == (9, pytest.approx(4 / 403, rel=0.05))
+    report = build_report(tmp_path / "svengine-out")
+    pages = (each.read_text() for each in report.parent.rglob("*.html"))
+    [page] = (each for each in pages if "all rows agree" in each)
+    assert page.count("all rows agree") == 5
+    assert "trial/9" not in page and "not shown: 1 study" in page  # its three rows' own outcome
