@@ -39,6 +39,7 @@ from svengine.meta.across import AcrossStudies, across_studies, combine_studies
 from svengine.meta.pooling.analysis import MetaAnalysis, meta_analysis
 from svengine.meta.pooling.effect_sizes import effect_sizes
 from svengine.meta.summary import summarise_study
+from svengine.meta.unaudited import summarise_failure
 from svengine.models.base import LinearModel, Model
 from svengine.models.parts import Evaluation
 from svengine.results import Audit, SValue

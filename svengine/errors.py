@@ -23,13 +23,11 @@ class ColumnError(DataError):
 class NotEstimableError(DataError):
     """These rows cannot estimate the term: too few, a constant outcome, aliasing, separation."""
 
-    # Where the rows all give 0 or all give 1: that "estimate", and its effective rows, "n".
-    # Alone they may be any constant, but beside other studies of a share they are one too.
-    unanimous: dict[str, float] | None = None
+    summary: dict[str, object] | None = None  # what a pool may still use of these rows
 
 
 class NoEventsError(NotEstimableError):
-    """No row has the event whose time is studied."""
+    """The outcome does not vary, or has too few events for a finite estimate."""
 
 
 class AbsentLevelError(NotEstimableError):

@@ -1,5 +1,6 @@
 """An estimand bound to its rows, with its estimate and robust standard error."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ from scipy.special import ndtri, stdtrit
 
 from svengine.arrays import Floats, Ints, is_constant_within
 from svengine.data.arms import Arms
+from svengine.data.events import Events
 from svengine.data.sample import Sample, Sampling
 from svengine.errors import ArgumentError
 from svengine.estimands import Estimand
@@ -40,6 +42,7 @@ class Problem:
     quantity: Quantity = field(default_factory=Quantity)
     arms: Arms | None = None
     own_error_note: str = ""  # the estimand's
+    events: Callable[[], Events | None] | None = None
 
     @property
     def estimate(self) -> float:

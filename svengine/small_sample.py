@@ -21,6 +21,7 @@ ENOUGH_UNITS = 30
 _MOST_LEFT_OUT = 12  # units left out in turn; any other has under a twelfth of the variance
 _MOST_OUTLIERS, _ENOUGH_LEFT = 5, 10  # units set aside, and equal units' worth of those that stay
 _NO_RESIDUAL = 1e-12  # of a row's noise; a row that is alone in its level keeps none
+_ROUNDING = 1e-14  # an error this small beside the estimate is none
 _MOST_LEVERAGE = 0.99  # beyond it a residual is rounding error, which must not be magnified
 
 
@@ -108,7 +109,8 @@ def correction(sample: Sample, model: Model, arms: Arms | None) -> Correction | 
             change = estimate - _without(sample, model, unit)
             changes[unit] = changes[unit] if np.isnan(change) else change
     plain, variance = (copies * scores) @ scores, (copies * np.abs(scores)) @ np.abs(changes)
-    if variance > 0:  # other columns take their own share of the residuals
+    is_rounding = plain <= (_ROUNDING * estimate) ** 2
+    if variance > 0 and not is_rounding:  # other columns take their own share of the residuals
         left = np.minimum(left, max(plain / variance, 1 - _MOST_LEVERAGE))
     if sample.strata is not None:  # each stratum's factor already undoes its own mean
         fewest = max(sample.strata.sizes[sample.strata.of_unit].min(), 2)

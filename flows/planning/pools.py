@@ -16,7 +16,6 @@ from flows.scanning.catalog import Catalog, Slice
 from flows.spec import EstimatesSpec, Spec
 from svengine.data.binning import MIN_CELL_ROWS
 from svengine.errors import DataError, NotEstimableError
-from svengine.meta.summary import summarise_failure
 
 POOLED = "pooled"  # stands in the place of a study's name
 Attributes = dict[str, dict[str, Any]]  # by study
@@ -67,7 +66,7 @@ def plan_pools(
         if unit.key not in cache.troubles:
             members.units[study] = unit.key
             members.relative_to[study] = unit.relative_to
-        elif "unanimous" in (summary := summarise_failure(cache.troubles[unit.key])):
+        elif summary := getattr(cache.troubles[unit.key], "summary", None):
             members.published[study] = summary
         else:
             continue
@@ -82,7 +81,7 @@ def plan_pools(
     estimands = {each.name: each for each in spec.estimands}
     for subject, members in pools.items():
         if settings := estimands.get(subject.estimand):
-            given = [each for each in members.published.values() if "unanimous" not in each]
+            given = [each for each in members.published.values() if "tally" not in each]
             count = len(members.units) + len(members.published if members.units else given)
             if count < 2 or not settings.pool:
                 continue

@@ -1,7 +1,9 @@
 """What a worker does for a unit: call the engine, and turn its result into the warehouse's rows."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -13,7 +15,7 @@ from flows.scanning.catalog import Selection
 from flows.scanning.columns import carried
 from flows.spec import EstimandSpec, LearnedSpec
 from flows.spec.estimands import Direction
-from svengine.errors import SvengineError
+from svengine.errors import NotEstimableError, SvengineError
 from svengine.estimands import Estimand
 from warehouse.results.store import as_columns
 
@@ -40,14 +42,18 @@ class UnitJob(Job):
 
     def run(self) -> Outcomes:
         frame, estimand = self.rows.frame(), self.spec.build()
-        audits = sv.audit_terms(
-            frame,
-            estimand,
-            self.terms if estimand.has_terms else None,
-            directions=None if self.directions is None else [*map(_for_engine, self.directions)],
-            **self.design,
-            **self.spec.audit_options(),
-        )
+        directions = None if self.directions is None else [*map(_for_engine, self.directions)]
+        terms, options = self.terms if estimand.has_terms else None, self.spec.audit_options()
+        try:
+            audits = sv.audit_terms(frame, estimand, terms, directions, **self.design, **options)
+        except NotEstimableError as error:
+            audits = {term: copy(error) for term in self.terms}
+        design = self.design | {name: options[name] for name in ("weights", "weight_kind")}
+        for term, audit in audits.items():
+            if isinstance(audit, NotEstimableError) and self.spec.pool:
+                summarise = partial(sv.summarise_failure, **design)
+                summary = attempt(summarise, audit, frame, estimand.for_term(term))
+                audit.summary = summary if isinstance(summary, dict) and "n" in summary else None
         # Some of a result is worked out only now, and may fail alone.
         return {
             key: attempt(self._result, audits[term], estimand, frame)

@@ -9,7 +9,7 @@ from reports.scales import Scale, finite
 from reports.stored import Row
 from reports.views.links import Links
 from svengine.display import Notation, format_list, format_number
-from svengine.display.headline import FEWEST_SHOWN, title
+from svengine.display.headline import title
 
 MANY_STUDIES = 40  # from here on, one chart of them all opens the page
 MAX_LEFT_OUT_IN_TURN = 20  # the most influential studies; the others change less
@@ -36,17 +36,11 @@ def pool_page(
     members, say = links.members(pool), words.notation(pool)
     units = {unit.study: unit for unit in members}
     withheld = {unit.study for unit in members if unit.withheld}
-    used = sorted((s for s in studies if not s.left_out), key=lambda s: -s.estimate)
-    # A study with rows but no audit is pooled only as a share on which all its rows agree.
-    unanimous = {s.study for s in used if s.estimate in (0, 1)} & (links.studies.keys() - units)
-    # Its error is that of the overall share, and so tells its effective rows.
-    too_few = math.sqrt(abs(pool.fixed_estimate * (1 - pool.fixed_estimate)) / (FEWEST_SHOWN - 0.5))
-    withheld |= {s.study for s in used if s.study in unanimous and s.std_error > too_few}
+    # One with too few events for an error of its own is pooled from its counts, and is not drawn.
+    counted = [s for s in studies if not (s.left_out or s.std_error)]
+    used = sorted((s for s in studies if s.std_error and not s.left_out), key=lambda s: -s.estimate)
     pooled = [study for study in used if study.study not in withheld]
-    forest = [
-        (s, _forest_row(s, units.get(s.study), say, s.study in unanimous), units.get(s.study))
-        for s in pooled
-    ]
+    forest = [(s, _forest_row(s, units.get(s.study), say), units.get(s.study)) for s in pooled]
     forest_rows = [row for _, row, _ in forest]
     in_turn = _most_influential(pooled, pool, say) if pool.k > 2 else []
     directions = sorted(directions, key=lambda d: (not d.significant, d.p_combined or 0))
@@ -56,7 +50,7 @@ def pool_page(
     ends = [pool.ci_low, pool.ci_high, pool.threshold]
     return {
         "pool": pool,
-        "unanimous": unanimous,
+        "counted": len(counted),
         "links": links,
         "related": [w for w in [links.to_unit("All rows together", pool.parent, pool)] if w.page],
         "headline": " ".join(filter(None, [happened, _estimate(pool), outlook(pool)])),
@@ -65,11 +59,11 @@ def pool_page(
             pool, _opposing(pool, members, published) if happened else [], moderators
         ),
         "timeline": timeline(members),
-        "fixed": say.estimate(*_within(pool.fixed_estimate, pool.fixed_std_error, bool(unanimous))),
+        "fixed": say.estimate(*_fixed_effect(pool)),
         "summary": _summary(pool, say),
         "forest": forest,
         "forest_rows": forest_rows,
-        "rows": 0 if published else sum(units[study.study].n for study in used),
+        "rows": 0 if published or counted else sum(units[study.study].n for study in used),
         "many": len(forest) >= MANY_STUDIES,
         # From two or three studies, the prediction interval would dwarf every study's own.
         "scale": forest_scale(
@@ -90,17 +84,19 @@ def pool_page(
     }
 
 
-def _forest_row(study: Row, unit: Row | None, say: Notation, is_share: bool) -> ForestRow:
-    numbers = _within(study.estimate, study.std_error, is_share)
+def _forest_row(study: Row, unit: Row | None, say: Notation) -> ForestRow:
+    numbers = with_interval(study.estimate, study.std_error)
     if unit is not None and unit.estimate == study.estimate:  # pooling may turn a contrast round
         numbers = unit.estimate, unit.estimate_low, unit.estimate_high
     return forest_row(say, study.study, *numbers, size=words.weight(study.weight))
 
 
-def _within(estimate: float, error: float, is_share: bool) -> tuple[Any, ...]:
-    """An estimate and its interval, which for a share stays between 0 and 1."""
-    numbers = with_interval(estimate, error)
-    return tuple(each and min(max(each, 0.0), 1.0) for each in numbers) if is_share else numbers
+def _fixed_effect(pool: Row) -> tuple[Any, ...]:
+    """With its interval, which stops at 0 or 1 where the pool's own was cut there."""
+    estimate, margin = pool.fixed_estimate, Z95 * pool.fixed_std_error
+    low, high = estimate - margin, estimate + margin
+    low = max(low, 0.0) if pool.pi_wide_low == 0 else low
+    return estimate, low, min(high, 1.0) if pool.pi_wide_high == 1 else high
 
 
 def _log_kls(direction: Row) -> list[float | None]:

@@ -28,10 +28,15 @@ def as_outcome(column: pd.Series, event: Level | None) -> pd.Series:
     return pd.Series((codes == position).astype(float), column.index, name=column.name)
 
 
+def outcome_numbers(sample: Sample, column: str, event: Level | None) -> Floats:
+    """An outcome on the rows used, as finite numbers."""
+    values = as_numbers(as_outcome(sample.column(column), event))
+    return require_finite(values, f"The outcome {column!r}")
+
+
 def outcome_values(sample: Sample, column: str, event: Level | None) -> Floats:
-    """An outcome on the rows used, as finite numbers that are not all the same."""
-    values, what = as_numbers(as_outcome(sample.column(column), event)), f"The outcome {column!r}"
-    return require_variation(require_finite(values, what), what)
+    """The same, if they are not all alike."""
+    return require_variation(outcome_numbers(sample, column, event), f"The outcome {column!r}")
 
 
 def marked(sample: Sample, name: str, value: Level | None, argument: str) -> Bools:

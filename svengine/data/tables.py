@@ -10,7 +10,7 @@ from narwhals.typing import IntoFrame
 from pandas.api import types
 
 from svengine.arrays import Floats
-from svengine.errors import ArgumentError, ColumnError, DataError, NotEstimableError, did_you_mean
+from svengine.errors import ArgumentError, ColumnError, DataError, NoEventsError, did_you_mean
 
 Table: TypeAlias = IntoFrame  # of pandas, Polars, Arrow or any other library that narwhals knows
 
@@ -83,7 +83,7 @@ def require_finite(values: Floats, what: str) -> Floats:
 
 def require_variation(values: Floats, what: str) -> Floats:
     if np.ptp(values) == 0:
-        raise NotEstimableError(f"{what} is constant ('{values[0]:g}') in these rows.")
+        raise NoEventsError(f"{what} is constant ('{values[0]:g}') in these rows.")
     return values
 
 

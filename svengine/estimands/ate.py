@@ -10,7 +10,8 @@ import numpy as np
 from svengine.arrays import Floats, Ints
 from svengine.data.arms import Arms, Level, two_arms
 from svengine.data.directions import columns_named
-from svengine.data.outcomes import outcome_values
+from svengine.data.events import Events
+from svengine.data.outcomes import outcome_numbers, outcome_values
 from svengine.data.sample import Sample
 from svengine.errors import ArgumentError, DataError, NotEstimableError
 from svengine.estimands.base import Estimand, time_unit
@@ -117,6 +118,9 @@ class ATE(Estimand):
 
     def arms(self, sample: Sample) -> Arms:
         return two_arms(sample, self.treatment, self.control)
+
+    def events(self, sample: Sample) -> Events:
+        return Events(outcome_numbers(sample, self.outcome, self.event), self.arms(sample))
 
     def shown_as(self, sample: Sample) -> ShownAs:
         return time_unit(sample, self.outcome, difference=True)

@@ -3,10 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
 
 from svengine.data.arms import Arms, Level, two_arms
+from svengine.data.events import Events
 from svengine.data.sample import Sample, Sampling, draw_sample
 from svengine.errors import ArgumentError
 from svengine.estimands.keys import SpecKey, keys_of
@@ -24,6 +26,7 @@ class BoundTerm(NamedTuple):
     quantity: Quantity
     arms: Arms | None = None
     own_error_note: str = ""
+    events: Callable[[], Events | None] | None = None
 
 
 class Estimand(ABC):
@@ -144,6 +147,10 @@ class Estimand(ABC):
         """The two groups that it compares, if it does."""
         return None
 
+    def events(self, sample: Sample) -> Events | None:
+        """The outcome behind a mean, or a contrast of two, for pools where events are few."""
+        return None
+
     def possible(self, sample: Sample) -> tuple[float, float]:
         """The least and the most that it can be, given the kind of values in these rows."""
         return -math.inf, math.inf
@@ -182,7 +189,8 @@ class Estimand(ABC):
     def bind_terms(self, sample: Sample) -> tuple[list[str], Callable[[str | None], BoundTerm]]:
         """Its terms, and a function that binds any one. They share the work done here."""
         model, arms = self.bind(sample), self.arms(sample)
-        bound = BoundTerm(model, self.quantity(sample, arms), arms, self.error_note(sample))
+        quantity, note = self.quantity(sample, arms), self.error_note(sample)
+        bound = BoundTerm(model, quantity, arms, note, partial(self.events, sample))
         return self.terms(sample), lambda term: bound
 
     def threshold_from(self, threshold: float = 0.0, ratio_threshold: float | None = None) -> float:

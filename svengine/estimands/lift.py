@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,13 +12,14 @@ from scipy.special import bdtr
 from svengine.arrays import Floats
 from svengine.data.arms import Arms, Level, find_level, level_label, named_control
 from svengine.data.directions import columns_named
-from svengine.data.outcomes import outcome_values
+from svengine.data.events import Events
+from svengine.data.outcomes import outcome_numbers, outcome_values
 from svengine.data.sample import Sample, Sampling, draw_sample
 from svengine.data.tables import (
     as_frame,
     read_column,
 )
-from svengine.errors import ArgumentError, NotEstimableError, did_you_mean
+from svengine.errors import ArgumentError, NoEventsError, NotEstimableError, did_you_mean
 from svengine.estimands.base import BoundTerm, Estimand
 from svengine.learners import feature_matrix
 from svengine.models.base import Model
@@ -131,14 +133,19 @@ class Lift(Estimand):
     def bind_terms(self, sample: Sample) -> tuple[list[str], Callable[[str | None], BoundTerm]]:
         def bind_term(term: str | None) -> BoundTerm:
             own = self if term is None else self.for_term(term)
-            arms = own.arms(sample)
-            return BoundTerm(own.bind(sample), own.quantity(sample, arms), arms)
+            arms, events = own.arms(sample), partial(own.events, sample)
+            return BoundTerm(own.bind(sample), own.quantity(sample, arms), arms, events=events)
 
         present = list(pd.factorize(sample.column(self.arm), sort=True)[1])
         return self._terms_among(present), bind_term
 
     def arms(self, sample: Sample) -> Arms:
         return self._arms(sample.column(self.arm))
+
+    def events(self, sample: Sample) -> Events:
+        top = outcome_numbers(sample, self.outcome, self.event)
+        bottom = sample.numbers(self.denominator) if self.denominator else None
+        return Events(top, self.arms(sample), bottom, "log")
 
     def bind(self, sample: Sample) -> Model:
         arms, base = self.arms(sample), sample.base
@@ -150,7 +157,7 @@ class Lift(Estimand):
         control = arms.totals(base * top)[0] / sizes[0]
         residuals = (arms.codes == 0) * (top - control * bottom) / sizes[0]
         if abs(control) <= _CLEAR_OF_ZERO * np.sqrt(sample.variance(residuals)):
-            raise NotEstimableError(
+            raise NoEventsError(
                 f"The control's mean of {self.outcome!r} is too near zero for a relative change: "
                 f"within {_CLEAR_OF_ZERO} standard errors. Audit the difference, with ATE or Ratio."
             )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from svengine.data.arms import Level
+from svengine.data.events import Events
 from svengine.data.sample import Sample
 from svengine.data.tables import require_variation
 from svengine.errors import NotEstimableError
@@ -60,6 +61,10 @@ class Ratio(OptionalArms):
         # Successes among trials: they can reach their denominator, and never pass it.
         is_share = (top <= bottom).all() and (top == bottom)[bottom > 0].any()
         return 0.0, 1.0 if is_share else np.inf
+
+    def events(self, sample: Sample) -> Events:
+        top, bottom = map(sample.numbers, self.outcomes)
+        return Events(top, self.arms(sample), bottom)
 
     def bind(self, sample: Sample) -> Model:
         top = require_variation(sample.numbers(self.numerator), f"Column {self.numerator!r}")

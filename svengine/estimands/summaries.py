@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from svengine.data.arms import Level, level_label
-from svengine.data.outcomes import outcome_values
+from svengine.data.arms import Level
+from svengine.data.events import Events
+from svengine.data.outcomes import outcome_numbers, outcome_values
 from svengine.data.sample import Sample
 from svengine.data.tables import require_variation
-from svengine.errors import ArgumentError, NotEstimableError
+from svengine.errors import ArgumentError
 from svengine.estimands.base import Estimand, time_unit
 from svengine.models.base import LinearModel, Model
 from svengine.models.quantile import QuantileModel
@@ -57,15 +58,10 @@ class Mean(Estimand):
         return time_unit(sample, self.column)
 
     def bind(self, sample: Sample) -> Model:
-        try:
-            return LinearModel(outcome_values(sample, self.column, self.event), sample.base)
-        except NotEstimableError as error:
-            first, *others = sample.column(self.column).unique()
-            spelt = (level_label(each).strip().casefold() for each in (first, self.event))
-            value = first if self.event is None else len(set(spelt)) == 1 or first == self.event
-            if not others and value in (0, 1):
-                error.unanimous = {"estimate": float(value), "n": sample.effective_size}
-            raise
+        return LinearModel(outcome_values(sample, self.column, self.event), sample.base)
+
+    def events(self, sample: Sample) -> Events:
+        return Events(outcome_numbers(sample, self.column, self.event))
 
 
 @dataclass(frozen=True)

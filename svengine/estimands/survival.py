@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from svengine.data.arms import Level
+from svengine.data.events import Events
 from svengine.data.outcomes import follow_up
 from svengine.data.sample import Sample
 from svengine.errors import ArgumentError, NoEventsError, NotEstimableError
@@ -48,14 +49,31 @@ class _KaplanMeier(OptionalArms):
             own = groups == code
             last = times[own].max()
             # An arm whose curve has reached 0 is known from then on.
-            if horizon > last and (horizon > times.max() or not ended[own & (times == last)].all()):
+            if horizon > last and not ended[own & (times == last)].all():
                 raise NotEstimableError(
                     f"The horizon, {self.until} = {horizon:g}, is past the last follow-up"
                     f"{f' in the arm {label!r}' if arms else ''}, at {self.time!r} = '{last:g}'."
                 )
+        if horizon > times.max():
+            raise NoEventsError(
+                f"The horizon, {self.until} = {horizon:g}, is past the last follow-up, at "
+                f"{self.time!r} = '{times.max():g}', where the curve reaches 0."
+            )
         if not (ended & (times < horizon if self.area else times <= horizon)).any():
             raise NoEventsError(f"No events before the horizon, {self.until} = {horizon:g}.")
         return kaplan_meier_model(times, ended, groups, sample.base, horizon, self.area)
+
+    def events(self, sample: Sample) -> Events:
+        """Each row's survival, among those whose fate at the horizon is known."""
+        horizon, times = float(getattr(self, self.until)), sample.numbers(self.time)
+        try:
+            ended = follow_up(sample, self.time, self.event, self.event_value)[1]
+        except NoEventsError:
+            ended = np.zeros(sample.size, dtype=bool)
+        ended = ended & (times <= horizon)
+        known = (ended | (times >= horizon)).astype(float)
+        survived = np.minimum(times, horizon) if self.area else ~ended
+        return Events(known * survived, self.arms(sample), known)
 
     def _titled(self, what: str) -> str:
         if self.arm:
@@ -108,14 +126,6 @@ class Survival(_KaplanMeier):
     @property
     def scale(self) -> str:
         return "difference in survival probability" if self.arm else "survival probability"
-
-    def bind(self, sample: Sample) -> Model:
-        try:
-            return super().bind(sample)
-        except NoEventsError as error:
-            if not self.arm and sample.numbers(self.time).max() >= self.at:
-                error.unanimous = {"estimate": 1.0, "n": sample.effective_size}
-            raise
 
     @property
     def limits(self) -> tuple[float, float]:

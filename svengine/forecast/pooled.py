@@ -37,10 +37,7 @@ def forecast_pool(
     centre = pool.limits.unlink(float(mixture.quantile(0.5)))
     side = side_to_hold(centre, threshold, expect)
     said = basis.resting_on(f"the spread of {len(profiles)} studies", pool.leader, pool.constants)
-    # A published estimate says nothing of the values that the quantity can take.
-    audited = [each for each in profiles if each.family != "published"] or profiles
-    least = min(max(each.least, each.low) for each in audited)
-    most = max(min(each.most, each.high) for each in audited)
+    least, most = shared_cuts(profiles)
     shared = replace(
         pool.leader,
         **pool.limits._asdict(),
@@ -49,6 +46,13 @@ def forecast_pool(
         can_be_least=any(each.can_be_least for each in profiles),
     )
     return read_forecast(mixture, centre, threshold, side, said, shared)
+
+
+def shared_cuts(profiles: Sequence[Profile]) -> Limits:
+    """The values that the quantity can take, of which a published estimate says nothing."""
+    audited = [each for each in profiles if each.family != "published"] or profiles
+    least = min(max(each.least, each.low) for each in audited)
+    return Limits(least, max(min(each.most, each.high) for each in audited))
 
 
 def backtest_pool(profiles: Sequence[Profile]) -> list[bool]:

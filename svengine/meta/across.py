@@ -13,17 +13,20 @@ from svengine.display import Displayed
 from svengine.errors import ArgumentError, NotEstimableError, SvengineError, did_you_mean
 from svengine.estimands import Estimand
 from svengine.forecast import Forecast, Profile
+from svengine.forecast.limits import UNLIMITED
+from svengine.forecast.pooled import shared_cuts
 from svengine.meta.alignment import aligned
 from svengine.meta.backtest import MIN_STUDIES, Backtest
 from svengine.meta.directions import combine_directions
-from svengine.meta.few_events import for_few_events
 from svengine.meta.frames import direction_lists, same_coding
 from svengine.meta.new_site import Prediction, predict_site
 from svengine.meta.pooling.analysis import MetaAnalysis, pool_studies
 from svengine.meta.pooling.between import site_interval
-from svengine.meta.pooling.studies import Moderators, read_studies
+from svengine.meta.pooling.studies import Moderators, Studies, read_studies
 from svengine.meta.predictor import METHODS
-from svengine.meta.summary import MAX_SUMMARY_MOMENTS, Summary, summarise_failure, summarise_study
+from svengine.meta.summary import MAX_SUMMARY_MOMENTS, Summary, summarise_study
+from svengine.meta.unaudited import summarise_failure
+from svengine.meta.weighting.choice import NOTE, reweighted
 from svengine.quantity import Named, Quantity
 from svengine.results import Columns
 from svengine.transfer.results import Transfer
@@ -146,28 +149,26 @@ def combine_studies(
     ):
         raise ArgumentError("Give a mapping from each study's name to its summary.")
     summaries, quantity, turned = aligned(summaries)
-    summaries |= (few := for_few_events(summaries))
-    estimates = [each.get("estimate") for each in summaries.values()]
-    given = read_studies(
-        estimates, [each.get("std_error") for each in summaries.values()], summaries
-    )
-    stated = {
-        at: each["left_out"] for at, each in enumerate(summaries.values()) if "left_out" in each
-    }
-    usable = given.usable & [at not in stated for at in range(len(summaries))]
-    given = replace(given, usable=usable, reasons={**given.reasons, **stated})
+    reported = _read(summaries)
+    summaries |= (new := reweighted(summaries, quantity))
+    given = _read(summaries) if new else reported
     records = [each.get("profile") for each in summaries.values()]
     profiles = {at: Profile(**record) for at, record in enumerate(records) if record}
-    pooled = pool_studies(given, moderators, threshold, expect)
-    pooled = replace(pooled, quantity=quantity, profiles=profiles, notes=(*turned, *pooled.notes))
-    pooled = pooled.as_share() if few else pooled
-    audited = {
+    used = [each for at, each in profiles.items() if given.usable[at]]
+    cuts = shared_cuts(used) if new else UNLIMITED
+    pooled = pool_studies(given, moderators, threshold, expect, cuts)
+    notes = [*turned, *[NOTE] * bool(new), *pooled.notes]
+    pooled = replace(
+        pooled, quantity=quantity, profiles=profiles, notes=tuple(notes), reported=reported
+    )
+    with_rows = {
         study: summary
         for (study, summary), usable in zip(summaries.items(), given.usable, strict=True)
-        if usable and "directions" in summary
+        if usable and ("directions" in summary or study in new)
     }
+    audited = {study: each for study, each in with_rows.items() if "directions" in each}
     tables = combine_directions(audited if len(audited) > 1 else {}, pooled.estimate - threshold)
-    tested, notes = _run_backtest(audited)
+    tested, notes = _run_backtest(with_rows if len(audited) >= MIN_STUDIES else audited)
     return AcrossStudies(pooled, (*pooled.notes, *notes), quantity, *tables, tested)
 
 
@@ -216,18 +217,27 @@ def across_studies(
     own_directions = direction_lists(tables, directions)
     summaries: dict[Any, Any] = dict(frames)
     options: dict[str, Any] = {"weights": weights, "cluster": cluster, "weight_kind": weight_kind}
-    options |= {"strata": strata, "threshold": threshold}
+    options["strata"] = strata
     for study, frame in same_coding(tables, estimand):
         try:
             own = own_directions[study]
-            result = audit(frame, estimand, own, curves=False, **options)
+            result = audit(frame, estimand, own, curves=False, threshold=threshold, **options)
             summaries[study] = summarise_study(result)
         except ArgumentError:
             raise
         except SvengineError as error:
-            summaries[study] = summarise_failure(error)
+            summaries[study] = summarise_failure(error, frame, estimand, **options)
     expect = expect or estimand.expect
     return combine_studies(summaries, moderators=moderators, threshold=threshold, expect=expect)
+
+
+def _read(summaries: Mapping[Any, Summary]) -> Studies:
+    each = list(summaries.values())
+    estimates, errors = ([own.get(key) for own in each] for key in ("estimate", "std_error"))
+    given = read_studies(estimates, errors, summaries)
+    stated = {at: own["left_out"] for at, own in enumerate(each) if "left_out" in own}
+    usable = given.usable & [at not in stated for at in range(len(each))]
+    return replace(given, usable=usable, reasons={**given.reasons, **stated})
 
 
 def _run_backtest(audited: Mapping[Any, Summary]) -> tuple[Backtest | None, list[str]]:

@@ -29,7 +29,7 @@ def aligned(summaries: Mapping[Any, Summary]) -> tuple[dict[Any, Summary], Quant
             continue
         if own.scale not in ("", pooled.scale):
             why = f"its scale is {own.scale}, and the others' {pooled.scale}"
-            result[study] = {**summary, "left_out": why}
+            result[study] = {**summary, "left_out": why, "tally": None}
         elif own.contrast in ("", pooled.contrast):
             continue
         elif theirs == sides[::-1] and pooled.shown_as != "percent":  # a lift has no mirror image
@@ -37,7 +37,7 @@ def aligned(summaries: Mapping[Any, Summary]) -> tuple[dict[Any, Summary], Quant
             turned.append(study)
         elif {*theirs} & {*sides}:
             why = f"its contrast is {own.contrast}, and the others' {pooled.contrast}"
-            result[study] = {**summary, "left_out": why}
+            result[study] = {**summary, "left_out": why, "tally": None}
         else:
             renamed.add(own.contrast)
     notes = []
@@ -75,8 +75,11 @@ def _turned(part: Any) -> Any:
     if not isinstance(part, Mapping):
         return part
     turned = {name: _turned(value) for name, value in part.items()}
-    if isinstance(part.get("estimate"), int | float):
-        turned["estimate"] = -part["estimate"]
+    for name in ("estimate", "skewness"):
+        if isinstance(part.get(name), int | float):
+            turned[name] = -part[name]
+    if "sizes" in part:  # a tally
+        turned |= {name: value[::-1] for name, value in part.items() if isinstance(value, list)}
     if isinstance(part.get("pull"), list):
         turned["pull"] = [-each for each in part["pull"]]
     return turned

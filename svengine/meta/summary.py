@@ -2,6 +2,7 @@
 
 A summary holds the estimate, its standard error and `n`, and also
 - "profile": what the forecast reads.
+- "tally": the outcome's sums by arm, with the estimate's "skewness" and a regression's "size".
 - "directions": for each, its p-value and its bins. A bin has a label or a range, its `share` of
   the weight, its `pull` (the sum of weight × influence, in standard errors) and that pull's
   sampling variance, `noise`. A bin of missing values comes last. False and True are the ranges 0
@@ -18,9 +19,11 @@ import pandas as pd
 
 from svengine.arrays import Floats, Ints, sums_by
 from svengine.data.binning import bin_codes, quantile_bins, rare_levels
+from svengine.data.events import Events
 from svengine.data.sample import Sample
 from svengine.data.tables import as_numbers, is_quantity
-from svengine.errors import ArgumentError, NotEstimableError, SvengineError
+from svengine.errors import ArgumentError
+from svengine.forecast import Profile
 from svengine.problem import Problem
 from svengine.results import Audit
 from svengine.transfer.guide import measure_dependence
@@ -69,11 +72,19 @@ def summarise_study(audit: Audit) -> Summary:
         "quantity": asdict(problem.quantity),
         "n": sample.effective_size,
     }
+    events = problem.events and problem.events()
+    if events is None and problem.model.is_linear and problem.model.values is not None:
+        events = Events(problem.model.values)
+    tally = events and events.tally(sample)
     if problem.error_note:
         why = problem.error_note.rstrip(".")
-        return summary | {"std_error": None, "left_out": why[0].lower() + why[1:]}
-    summary["profile"] = audit.forecast.profile.to_record()
-    spread = np.sqrt(sample.variance(problem.influence))
+        summary |= {"std_error": None, "left_out": why[0].lower() + why[1:]}
+        # A lift of −100% has no error of its own, but its counts tell.
+        counts = tally and tally["link"] == "log" and min(tally["means"]) == 0
+        return summary | {"tally": tally if counts else None}
+    spread, skewness, _ = sample.error_shape(problem.influence)
+    summary |= {"profile": audit.forecast.profile.to_record(), "tally": tally}
+    summary |= {"skewness": skewness, "size": _regression_size(problem) if tally else None}
     if not (summary["std_error"] and spread > 0):
         return summary
     influence = problem.influence * (audit.std_error / error / spread)
@@ -92,10 +103,21 @@ def summarise_study(audit: Audit) -> Summary:
     }
 
 
-def summarise_failure(error: SvengineError) -> Summary:
-    """The record of a study that has no audit. A share without events may still be pooled."""
-    unanimous = error.unanimous if isinstance(error, NotEstimableError) else None
-    return {"left_out": str(error).rstrip(".")} | ({"unanimous": unanimous} if unanimous else {})
+def as_pooled(summary: Summary, profile: Profile, estimate: float, error: float) -> Summary:
+    """A study's summary with other figures to pool, even if it was left out."""
+    figures: Summary = {"estimate": float(estimate), "std_error": float(error)}
+    profile = replace(profile, estimate=figures["estimate"], error=figures["std_error"])
+    figures["profile"] = replace(profile, row_variance=error**2 * summary["n"]).to_record()
+    return {key: value for key, value in summary.items() if key != "left_out"} | figures
+
+
+def _regression_size(problem: Problem) -> float | None:
+    """The residuals' variance over the estimate's, were they all alike: its design's worth."""
+    model, base = problem.model, problem.sample.base
+    if problem.quantity.shown_as == "ratio" or (residuals := model.residuals) is None:
+        return None
+    noise = base * residuals**2 * (1.0 if model.information is None else model.information)
+    return _plain(problem.sample.effective_size * noise.sum() / (base @ problem.influence**2))
 
 
 class Covariate(NamedTuple):

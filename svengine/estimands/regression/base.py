@@ -3,9 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
-from svengine.data.arms import Level
+from svengine.arrays import Floats
+from svengine.data.arms import Arms, Level
+from svengine.data.events import Events
 from svengine.data.formulas.design import INTERCEPT, Design, build_design
 from svengine.data.formulas.parsing import Formula, parse_formula
 from svengine.data.formulas.terms import (
@@ -120,9 +123,21 @@ class Regression(Estimand):
                 quantity = replace(quantity, shown_scale=f"{shown} per unit")
             elif quantity.scale == "difference in means" and len({*design.variables} - {()}) > 1:
                 quantity = replace(quantity, shown_scale="adjusted difference in means")
-            return BoundTerm(model, quantity, arms)
+            plain = arms if contrast and _is_additive(design) else None
+            events = partial(self.events_of, sample, design.outcome, plain)
+            return BoundTerm(model, quantity, arms, events=events)
 
         return bind_term
+
+    def events(self, sample: Sample) -> Events | None:
+        design = self.design(sample)
+        arms, contrast = comparison(design, self.term or default_term(design))
+        plain = arms if contrast and _is_additive(design) else None
+        return self.events_of(sample, design.outcome, plain)
+
+    def events_of(self, sample: Sample, outcome: Floats, arms: Arms | None) -> Events | None:
+        """`arms` are given if the term is the whole of a contrast between them."""
+        return None
 
     @property
     def level_scale(self) -> str:
@@ -158,6 +173,10 @@ class MeanRegression(Regression):
 
     def design(self, sample: Sample, **options: Any) -> Design:
         return super().design(sample, event=self.event, **options)
+
+
+def _is_additive(design: Design) -> bool:
+    return all(len(each) < 2 for each in design.variables)
 
 
 def require_spare_rows(sample: Sample, parameters: int) -> None:

@@ -5,13 +5,15 @@ from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
-from svengine.data.arms import Level
+from svengine.arrays import Floats
+from svengine.data.arms import Arms, Level
+from svengine.data.events import Events
 from svengine.data.formulas.design import INTERCEPT, Design
 from svengine.data.formulas.parsing import Formula, parse_formula
 from svengine.data.formulas.terms import term_contrast
 from svengine.data.outcomes import follow_up
 from svengine.data.sample import Sample
-from svengine.errors import ArgumentError, NotEstimableError
+from svengine.errors import ArgumentError, NoEventsError
 from svengine.estimands.regression.base import Regression, require_spare_rows
 from svengine.models.base import Model
 from svengine.models.ranks.cox import CoxModel, PartialLikelihood
@@ -81,6 +83,10 @@ class Cox(Regression):
         label = f"effect of {term} on the hazard of {self.event}"
         return replace(quantity, label=label, outcome=self.event)
 
+    def events_of(self, sample: Sample, outcome: Floats, arms: Arms | None) -> Events | None:
+        times, ended = follow_up(sample, self.time, self.event, self.event_value)
+        return None if arms is None else Events(ended.astype(float), arms, times, "log")
+
     def fit_design(self, design: Design, sample: Sample) -> Callable[[str], Model]:
         if design.names[0] != INTERCEPT or len(design.names) == 1:
             raise ArgumentError(
@@ -102,7 +108,7 @@ class Cox(Regression):
             with np.errstate(all="ignore"):
                 coefficients, (variance,), _ = likelihood.fit(sample.base[None], start, contrast)
             if not 0 < variance * (sample.base @ ended) < _MONOTONE * (contrast @ contrast):
-                raise NotEstimableError(
+                raise NoEventsError(
                     f"The term {term!r} has no finite estimate, because the likelihood is "
                     "monotone: a predictor puts every event first, or a group has no events."
                 )

@@ -7,10 +7,11 @@ import numpy as np
 
 from svengine.arrays import Floats
 from svengine.data.arms import Arms
+from svengine.data.events import Events
 from svengine.data.formulas.design import INTERCEPT, Design
 from svengine.data.formulas.terms import term_contrast
 from svengine.data.sample import Sample
-from svengine.errors import ArgumentError, DataError, NotEstimableError, did_you_mean
+from svengine.errors import ArgumentError, DataError, NoEventsError, did_you_mean
 from svengine.estimands.regression.base import MeanRegression, require_spare_rows
 from svengine.estimands.regression.ols import OLS
 from svengine.models.base import Model
@@ -94,6 +95,16 @@ class GLM(MeanRegression):
             return replace(quantity, scale="log risk ratio", shown_scale="risk ratio")
         return quantity
 
+    def events_of(self, sample: Sample, outcome: Floats, arms: Arms | None) -> Events | None:
+        if self.family == "gaussian":
+            return Events(outcome, arms)
+        if arms is None or self.family == "gamma":  # whose error does not depend on the means
+            return None
+        if self.family == "binomial":
+            return Events(outcome, arms, link="logit")
+        exposure = np.exp(sample.numbers(self.offset)) if self.offset else None
+        return Events(outcome, arms, exposure, "log")
+
     def fit_design(self, design: Design, sample: Sample) -> Callable[[str], Model]:
         if self.family == "gaussian":
             if self.offset:
@@ -102,14 +113,14 @@ class GLM(MeanRegression):
         basis, likelihood = self.likelihood(design, sample)
         fitted = likelihood.fit(sample.base[None], likelihood.constant_fit[None])
         if not fitted.converged[0]:
-            raise NotEstimableError(f"The fit of {self.formula!r} does not converge; separation?")
+            raise NoEventsError(f"The fit of {self.formula!r} does not converge; separation?")
         coefficients = fitted.coefficients[0]
 
         def bind_term(term: str) -> Model:
             contrast = basis.contrast(term_contrast(design, term), term)
             row = solve_each(fitted.hessians, contrast[None, :, None])[0, :, 0]
             if not 0 < row @ contrast < SEPARATED * (contrast @ contrast):
-                raise NotEstimableError(
+                raise NoEventsError(
                     f"The term {term!r} has no finite estimate, because of separation: the "
                     f"outcome is predicted perfectly by {_diverging(basis, row)}."
                 )

@@ -8,7 +8,9 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 
-from svengine.arrays import crossed
+from svengine.arrays import Floats, crossed
+from svengine.data.arms import Arms
+from svengine.data.events import Events
 from svengine.data.formulas.design import Design
 from svengine.data.formulas.terms import term_contrast
 from svengine.data.sample import Sample
@@ -48,6 +50,9 @@ class OLS(MeanRegression):
     collapses = True
     absorbs = True
     scale = "difference in means"
+
+    def events_of(self, sample: Sample, outcome: Floats, arms: Arms | None) -> Events:
+        return Events(outcome, arms)
 
     def fit_design(self, design: Design, sample: Sample) -> Callable[[str], Model]:
         values, base = design.stacked(spare_rows=1), sample.base

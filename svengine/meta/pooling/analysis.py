@@ -13,6 +13,7 @@ from svengine.display import Displayed, format_estimate, format_interval, format
 from svengine.display.plots import ForestRow, fitted_rows, plot_forest
 from svengine.errors import NotEstimableError
 from svengine.forecast import Forecast, Profile, backtest_pool, forecast_pool
+from svengine.forecast.limits import UNLIMITED, Limits
 from svengine.forecast.result import check_claim
 from svengine.meta.pooling.between import between_study_s, interval_at, s_interval, t_margin
 from svengine.meta.pooling.leave_one_out import leave_one_out
@@ -57,13 +58,8 @@ class MetaAnalysis(Named, Displayed):
     expect: str | None = field(default=None, repr=False)
     # What the forecast knows of each audited study, by its position.
     profiles: Mapping[int, Profile] = field(default_factory=dict, repr=False)
-    is_share: bool = field(default=False, repr=False)
-
-    def as_share(self) -> "MetaAnalysis":
-        """With its intervals cut at 0 and 1, which those of a rare share would pass."""
-        ends = (f"{name}_{end}" for name in ("ci", "pi", "pi_wide") for end in ("low", "high"))
-        cut: dict[str, Any] = {name: min(max(getattr(self, name), 0.0), 1.0) for name in ends}
-        return replace(self, is_share=True, **cut)
+    cuts: Limits = field(default=UNLIMITED, repr=False)  # which its intervals do not pass
+    reported: Studies | None = field(default=None, repr=False)  # if `inputs` are not their own
 
     @cached_property
     def forecast(self) -> Forecast:
@@ -106,7 +102,8 @@ class MetaAnalysis(Named, Displayed):
 
     def plot(self, ax: Any = None) -> Any:
         """A forest plot of the studies, the pooled estimate and the forecast, by matplotlib."""
-        given, used = self.inputs, self.inputs.usable
+        given = self.reported or self.inputs
+        used = given.usable
         names = [str(name) for name, usable in zip(given.names, used, strict=True) if usable]
         rows = [
             *fitted_rows(names, given.estimates[used], given.std_errors[used]),
@@ -142,19 +139,18 @@ class MetaAnalysis(Named, Displayed):
         return f"Random effects over {self.k} studies", facts, self.moderators
 
     def _study_columns(self) -> Columns:
-        given = self.inputs
+        given, own = self.inputs, self.reported or self.inputs
         variances = given.std_errors[given.usable] ** 2
         weights = 1 / (variances + self.tau2)
         pooled = {"weight": weights / weights.sum()}
         pooled |= leave_one_out(given.estimates[given.usable], variances)
-        if self.is_share:
-            pooled |= {name: pooled[name].clip(0, 1) for name in ("loo_ci_low", "loo_ci_high")}
+        pooled |= {name: pooled[name].clip(*self.cuts) for name in ("loo_ci_low", "loo_ci_high")}
         spread = np.full((len(pooled), len(given.names)), np.nan)
         spread[:, given.usable] = list(pooled.values())
         return {
             "study": list(given.names),
-            "estimate": given.estimates.tolist(),
-            "std_error": given.std_errors.tolist(),
+            "estimate": own.estimates.tolist(),
+            "std_error": own.std_errors.tolist(),
             "left_out": [given.reasons.get(at) for at in range(len(given.names))],
             **dict(zip(pooled, spread.tolist(), strict=True)),
         }
@@ -193,7 +189,11 @@ def meta_analysis(
 
 
 def pool_studies(
-    given: Studies, moderators: Moderators | None, threshold: float, expect: str | None
+    given: Studies,
+    moderators: Moderators | None,
+    threshold: float,
+    expect: str | None,
+    cuts: Limits = UNLIMITED,
 ) -> MetaAnalysis:
     """`meta_analysis`, on studies that have been read."""
     check_claim(threshold, expect)
@@ -208,12 +208,15 @@ def pool_studies(
     if len(values) < _FEW_STUDIES:
         notes.append(f"With {len(values)} studies, τ² and s are barely known: read the intervals.")
     results = _pool(values, variances, float(threshold))
+    cuts = cuts if cuts.low <= round(results["estimate"], 12) <= cuts.high else UNLIMITED
+    for end in (f"{name}_{side}" for name in ("ci", "pi", "pi_wide") for side in ("low", "high")):
+        results[end] = min(max(results[end], cuts.low), cuts.high)
     if results["std_error"] < results["fixed_std_error"] / 2:
         notes.append(
             "The studies agree more closely than their errors allow for, which makes the "
             "Knapp–Hartung interval too narrow. Go by the fixed-effect error."
         )
-    if (results["pi_wide_low"] <= threshold <= results["pi_wide_high"]) and not (
+    if (results["pi_wide_low"] < threshold < results["pi_wide_high"]) and not (
         results["pi_low"] <= threshold <= results["pi_high"]
     ):
         notes.append("Within the interval for τ², a new study could lie on either side.")
@@ -231,7 +234,8 @@ def pool_studies(
         moderator_columns=table,
         expect=expect,
         profiles={},
-        is_share=False,
+        cuts=cuts,
+        reported=None,
     )
 
 

@@ -1,5 +1,6 @@
 """Pools and transfers in the flow."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -116,6 +117,21 @@ def test_parts_without_events_count_towards_a_pooled_share(tmp_path):
     assert (pool.k, pool.estimate) == (9, pytest.approx(4 / 403, rel=0.05))
     report = build_report(tmp_path / "svengine-out")
     pages = (each.read_text() for each in report.parent.rglob("*.html"))
-    [page] = (each for each in pages if "all rows agree" in each)
-    assert page.count("all rows agree") == 5
-    assert "trial/9" not in page and "not shown: 1 study" in page  # its three rows' own outcome
+    [page] = (each for each in pages if "not shown: 6 studies with too few events" in each)
+    assert "trial/9" not in page  # it would tell its three rows' own outcome
+
+
+@pytest.mark.parametrize("kind", ["ols", "glm"])
+def test_parts_with_an_arm_without_events_count_towards_a_pooled_contrast(tmp_path, kind):
+    number = np.arange(4_000)
+    rows = pd.DataFrame({"site": number // 200, "arm": 1 * (number % 5 == 0)})
+    rows["y"] = 1 * (np.random.default_rng(0).random(4_000) < 0.01)
+    effect = f'[[estimands]]\nname = "effect"\nkind = "{kind}"\nformula = "y ~ arm"\n'
+    write_spec(tmp_path, SITES_SPEC.partition("[[estimands]]")[0] + effect, trial=rows)
+    audit(tmp_path)
+    [pool] = read(tmp_path, "FROM meta_analyses").itertuples()
+    estimand = {"ols": sv.OLS, "glm": sv.GLM}[kind]("y ~ arm")
+    whole = sv.s_value(rows, estimand)
+    assert pool.k == (20 if kind == "ols" else rows.groupby("site")["y"].any().sum())
+    assert pool.estimate == pytest.approx(whole.estimate, abs=0.4 * whole.std_error)
+    assert build_report(tmp_path / "svengine-out").exists()

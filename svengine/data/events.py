@@ -1,0 +1,53 @@
+"""An outcome summed up by arm, which takes no fit. A pool reads it where events are few."""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from svengine.arrays import TINY, Floats, sums_by
+from svengine.data.arms import Arms
+from svengine.data.sample import Sample
+
+Link = Literal["identity", "log", "logit"]
+
+
+class Events(NamedTuple):
+    """What an estimate is made of: each row's outcome, such as 0 or 1, a count or an amount."""
+
+    values: Floats
+    arms: Arms | None = None
+    exposure: Floats | None = None  # what it is counted per, if not per row
+    link: Link = "identity"  # the scale on which the arms' means are compared
+
+    def tally(self, sample: Sample) -> dict[str, Any] | None:
+        """Ready for JSON, with a list's entries by arm, the control first. None for too few rows.
+
+        A size is the effective rows times their mean exposure, and a mean's variance is its entry
+        in "variances" over that size. "sparse" is whether half the rows lie at one extreme.
+        """
+        values, base = self.values, sample.base
+        arms = self.arms or Arms("", ("", ""), np.zeros(sample.size, dtype=np.int8))
+        count = 2 if self.arms else 1
+        exposed = base if self.exposure is None else base * self.exposure
+        codes = arms.codes + 1
+
+        def by_arm(each: Floats) -> Floats:
+            return sums_by(codes, each, 3)[1 : count + 1]
+
+        totals = by_arm(exposed)
+        if not (totals > 0).all() or (arms.units(sample)[:count] < 2).any():
+            return None
+        sizes = arms.effective_rows(base, sample.counts)[:count] * totals / by_arm(base)
+        means = by_arm(base * values) / totals
+        squares = (base * values - exposed * np.append(means, 0.0)[arms.codes]) ** 2
+        squares = by_arm(squares if sample.counts is None else squares / sample.counts)
+        seen = base * (exposed > 0)
+        extremes = values[seen > 0].min(), values[seen > 0].max()
+        return {
+            "link": self.link,
+            "arms": list(arms.labels[:count]),
+            "sizes": sizes.tolist(),
+            "means": means.tolist(),
+            "variances": (sizes * squares / (totals**2 + TINY)).tolist(),
+            "sparse": bool(max(seen @ (values == end) for end in extremes) > 0.499 * seen.sum()),
+        }

@@ -1,0 +1,132 @@
+"""Pools in which the studies' own errors depend on their estimates."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from statsmodels.duration.survfunc import SurvfuncRight
+from statsmodels.stats.contingency_tables import StratifiedTable
+
+import svengine as sv
+from benchmarks.sparse_pools import ESTIMANDS, Design, summary
+from svengine.meta.weighting.choice import NOTE
+
+
+def sites(design, seed=0):
+    drawn = design.draw(np.random.default_rng(seed))
+    return {at: rows for at, (rows, _, _) in enumerate(drawn)}
+
+
+def pool(studies, estimand):
+    return sv.combine_studies({at: summary(rows, estimand) for at, rows in studies.items()}).pooled
+
+
+@pytest.mark.parametrize("name", ESTIMANDS)
+@pytest.mark.parametrize("log_ratio", [0.0, 0.7])
+def test_a_pool_of_few_events_in_uneven_arms_is_as_good_as_all_the_rows(name, log_ratio):
+    studies, estimand = sites(Design(0.012, 1_000, 0.15, log_ratio, sites=50)), ESTIMANDS[name][0]
+    whole = sv.s_value(pd.concat(studies, ignore_index=True), estimand)
+    pooled = pool(studies, estimand)
+    assert pooled.k == 50
+    truth = ESTIMANDS[name][1](0.0125, 0.0125 * np.exp(log_ratio))
+    assert abs(pooled.estimate - truth) < abs(whole.estimate - truth) + 0.8 * whole.std_error
+    assert pooled.std_error == pytest.approx(whole.std_error, rel=0.35)
+    assert pooled.forecast.estimate == pytest.approx(pooled.estimate, abs=whole.std_error / 2)
+
+
+@pytest.mark.parametrize("event", [None, "yes"])
+def test_a_sparse_odds_ratio_is_mantel_and_haenszels(event):
+    studies = sites(Design(0.005, 300, 0.5, 1.2, sites=40))
+    tables = [pd.crosstab(rows.arm, rows.y) for rows in studies.values() if rows.y.any()]
+    expected = StratifiedTable([each.to_numpy() for each in tables])
+    if event:
+        studies = {at: r.assign(y=np.where(r.y, "yes", "no")) for at, r in studies.items()}
+    across = sv.across_studies(studies, sv.GLM("y ~ arm", event=event), [])
+    error = expected.logodds_pooled_se
+    assert across.pooled.k == len(tables) and NOTE in across.notes
+    assert across.pooled.estimate == pytest.approx(expected.logodds_pooled, abs=0.3 * error)
+    assert across.predict({}).estimate == pytest.approx(across.pooled.estimate)
+
+
+def test_the_table_of_studies_keeps_each_ones_own_figures():
+    studies, lift = sites(Design(0.05, 1_000, 0.5, sites=40)), sv.Lift("y", "arm", 0)
+    pooled, own = pool(studies, lift), sv.s_value(studies[0], lift)
+    first = pooled.studies.iloc[0]
+    assert NOTE in pooled.notes
+    assert (first.estimate, first.std_error) == pytest.approx((own.estimate, own.std_error))
+
+
+def test_a_study_with_the_opposite_contrast_pools_as_if_it_had_the_usual_one():
+    studies = sites(Design(0.02, 500, sites=20))
+    coded = {
+        at: r.assign(arm=pd.Categorical(r.arm.map({0: "a", 1: "b"}))) for at, r in studies.items()
+    }
+    odds, usual = sv.GLM("y ~ arm"), pool(coded, sv.GLM("y ~ arm"))
+    at = int(usual.studies["estimate"].first_valid_index())
+    coded[at] = coded[at].assign(arm=coded[at].arm.cat.reorder_categories(["b", "a"]))
+    assert NOTE in usual.notes
+    assert pool(coded, odds).estimate == pytest.approx(usual.estimate, abs=1e-4)
+
+
+def test_means_of_a_skewed_outcome_pool_to_that_of_all_the_rows():
+    values = np.random.default_rng(0).lognormal(0, 1.2, (60, 50))
+    pooled = pool({at: pd.DataFrame({"y": each}) for at, each in enumerate(values)}, sv.Mean("y"))
+    assert pooled.estimate == pytest.approx(values.mean())
+
+
+@pytest.mark.parametrize("outlier", [0, 1e4])
+def test_an_ordinary_outcome_keeps_the_plain_pool_even_with_one_outlier(outlier):
+    random = np.random.default_rng(0)
+    values = random.normal(0, random.uniform(0.5, 3, (12, 1)), (12, 200))
+    values[0, 0] += outlier
+    pooled = pool({at: pd.DataFrame({"y": each}) for at, each in enumerate(values)}, sv.Mean("y"))
+    plain = sv.meta_analysis(values.mean(axis=1), values.std(axis=1, ddof=1) / 200**0.5)
+    assert pooled.estimate == pytest.approx(plain.estimate) and NOTE not in pooled.notes
+
+
+def test_a_site_whose_covariate_hardly_varies_has_little_say_in_a_slope():
+    studies = sites(Design(0.01, 500, sites=20))
+    studies[0] = studies[0].assign(x=studies[0].x / 1_000)
+    studies[1] = studies[1].assign(y=0)
+    whole = sv.s_value(pd.concat(studies, ignore_index=True), sv.OLS("y ~ x"))
+    pooled = pool(studies, sv.OLS("y ~ x"))
+    assert pooled.estimate == pytest.approx(whole.estimate, abs=0.7 * whole.std_error)
+
+
+@pytest.mark.parametrize(
+    ("estimand", "scale"), [(sv.Mean("y"), 100), (sv.Ratio("y", "one"), 1), (sv.OLS("y ~ 1"), 1)]
+)
+def test_sites_without_events_count_however_the_rate_is_written(estimand, scale):
+    counts = [0] * 10 + [1] * 12 + [2] * 6 + [3] * 2
+    rows = (pd.DataFrame({"y": scale * (np.arange(200) < each), "one": 1}) for each in counts)
+    pooled = pool(dict(enumerate(rows)), estimand)
+    assert pooled.estimate == pytest.approx(0.005 * scale) and pooled.k == 30
+
+
+def test_sites_whose_curve_reaches_zero_count_towards_survival():
+    times = np.random.default_rng(0).exponential(1, (30, 20))
+    studies = {at: pd.DataFrame({"time": each, "died": 1}) for at, each in enumerate(times)}
+    pooled = pool(studies, sv.Survival("time", "died", at=2.5))
+    assert (times.max(axis=1) < 2.5).sum() > 2
+    assert pooled.estimate == pytest.approx((times > 2.5).mean())
+
+
+def test_a_site_with_little_follow_up_has_little_say_in_survival():
+    random, studies = np.random.default_rng(0), {}
+    for at in range(20):
+        times = random.exponential(100, 200)
+        until = np.full(200, 6.0) if at < 10 else np.append(random.exponential(0.4, 198), [6, 6])
+        studies[at] = pd.DataFrame({"time": np.minimum(times, until), "died": 1 * (times <= until)})
+    rows = pd.concat(studies)
+    curve = SurvfuncRight(rows.time, rows.died)
+    pooled = pool(studies, sv.Survival("time", "died", at=5))
+    assert pooled.estimate == pytest.approx(curve.surv_prob[curve.surv_times <= 5][-1], abs=0.005)
+
+
+@pytest.mark.parametrize("rows", [10, 20, 25, 30, 31])
+def test_full_coverage_has_about_the_exact_interval_and_pools_to_at_most_one(rows):
+    site = pd.DataFrame({"y": np.zeros(rows), "low": -1, "high": 1})
+    covered = sv.Coverage("y", "low", "high")
+    assert sv.audit(site, covered, threshold=0.8).estimate_low == pytest.approx(
+        0.025 ** (1 / rows), abs=0.06
+    )
+    assert pool(dict.fromkeys(range(5), site), covered).ci_high == 1
