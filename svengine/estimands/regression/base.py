@@ -20,6 +20,7 @@ from svengine.data.formulas.terms import (
     is_level,
     names_control,
 )
+from svengine.data.outcomes import outcome_numbers
 from svengine.data.sample import Sample
 from svengine.data.tables import require_variation
 from svengine.errors import ArgumentError, NotEstimableError
@@ -123,17 +124,27 @@ class Regression(Estimand):
                 quantity = replace(quantity, shown_scale=f"{shown} per unit")
             elif quantity.scale == "difference in means" and len({*design.variables} - {()}) > 1:
                 quantity = replace(quantity, shown_scale="adjusted difference in means")
-            plain = arms if contrast and _is_additive(design) else None
-            events = partial(self.events_of, sample, design.outcome, plain)
-            return BoundTerm(model, quantity, arms, events=events)
+            return BoundTerm(
+                model, quantity, arms, events=self._events(design, sample, arms, contrast)
+            )
 
         return bind_term
 
     def events(self, sample: Sample) -> Events | None:
         design = self.design(sample)
-        arms, contrast = comparison(design, self.term or default_term(design))
-        plain = arms if contrast and _is_additive(design) else None
-        return self.events_of(sample, design.outcome, plain)
+        return self._events(
+            design, sample, *comparison(design, self.term or default_term(design))
+        )()
+
+    def _events(
+        self, design: Design, sample: Sample, arms: Arms | None, contrast: str
+    ) -> Callable[[], Events | None]:
+        """For later, without holding the design, or a copy of an outcome that is a column."""
+        is_plain = contrast and all(len(each) < 2 for each in design.variables)
+        name, event, arms = design.outcome_name, design.event, arms if is_plain else None
+        if name not in sample.frame:
+            return partial(self.events_of, sample, design.outcome, arms)
+        return lambda: self.events_of(sample, outcome_numbers(sample, name, event), arms)
 
     def events_of(self, sample: Sample, outcome: Floats, arms: Arms | None) -> Events | None:
         """`arms` are given if the term is the whole of a contrast between them."""
@@ -173,10 +184,6 @@ class MeanRegression(Regression):
 
     def design(self, sample: Sample, **options: Any) -> Design:
         return super().design(sample, event=self.event, **options)
-
-
-def _is_additive(design: Design) -> bool:
-    return all(len(each) < 2 for each in design.variables)
 
 
 def require_spare_rows(sample: Sample, parameters: int) -> None:
