@@ -23,7 +23,8 @@ class Events(NamedTuple):
         """Ready for JSON, with a list's entries by arm, the control first. None for too few rows.
 
         A size is the effective rows times their mean exposure, and a mean's variance is its entry
-        in "variances" over that size. "sparse" is whether half the rows lie at one extreme.
+        in "variances" over that size. "freedom" is about how many rows those variances rest on, and
+        "sparse" whether half the rows lie at one extreme.
         """
         values, base = self.values, sample.base
         arms = self.arms or Arms("", ("", ""), np.zeros(sample.size, dtype=np.int8))
@@ -40,14 +41,23 @@ class Events(NamedTuple):
         sizes = arms.effective_rows(base, sample.counts)[:count] * totals / by_arm(base)
         means = by_arm(base * values) / totals
         squares = (base * values - exposed * np.append(means, 0.0)[arms.codes]) ** 2
-        squares = by_arm(squares if sample.counts is None else squares / sample.counts)
+        copies = np.ones(sample.size) if sample.counts is None else sample.counts
+        squares /= copies
+        fourth, squares = by_arm(squares**2 / copies).sum(), by_arm(squares)
+        freedom = min(squares.sum() ** 2 / (fourth + TINY), copies @ (values != 0))
         seen = base * (exposed > 0)
         extremes = values[seen > 0].min(), values[seen > 0].max()
         return {
             "link": self.link,
             "arms": list(arms.labels[:count]),
-            "sizes": sizes.tolist(),
-            "means": means.tolist(),
-            "variances": (sizes * squares / (totals**2 + TINY)).tolist(),
+            "sizes": _rounded(sizes),
+            "means": _rounded(means),
+            "variances": _rounded(sizes * squares / totals**2),
+            "freedom": round(float(freedom), 2),
             "sparse": bool(max(seen @ (values == end) for end in extremes) > 0.499 * seen.sum()),
         }
+
+
+def _rounded(values: Floats) -> list[float]:
+    """To ten digits, so that a mean of rows that all agree is their value."""
+    return [float(f"{each:.10g}") for each in values]

@@ -145,7 +145,8 @@ class Lift(Estimand):
     def events(self, sample: Sample) -> Events:
         top = outcome_numbers(sample, self.outcome, self.event)
         bottom = sample.numbers(self.denominator) if self.denominator else None
-        return Events(top, self.arms(sample), bottom, "log")
+        # A cost that is recorded below 0 has the same lift as its size.
+        return Events(-top if top.max() <= 0 else top, self.arms(sample), bottom, "log")
 
     def bind(self, sample: Sample) -> Model:
         arms, base = self.arms(sample), sample.base

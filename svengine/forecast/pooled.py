@@ -38,11 +38,12 @@ def forecast_pool(
     side = side_to_hold(centre, threshold, expect)
     said = basis.resting_on(f"the spread of {len(profiles)} studies", pool.leader, pool.constants)
     least, most = shared_cuts(profiles)
+    published = [each.estimate for each in profiles if each.family == "published"]
     shared = replace(
         pool.leader,
         **pool.limits._asdict(),
-        least=least if all(each.estimate >= least for each in profiles) else -math.inf,
-        most=most if all(each.estimate <= most for each in profiles) else math.inf,
+        least=least if all(each >= least for each in published) else -math.inf,
+        most=most if all(each <= most for each in published) else math.inf,
         can_be_least=any(each.can_be_least for each in profiles),
     )
     return read_forecast(mixture, centre, threshold, side, said, shared)

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from svengine.display import format_list
@@ -17,6 +19,11 @@ def aligned(summaries: Mapping[Any, Summary]) -> tuple[dict[Any, Summary], Quant
     A study with the opposite contrast is turned round. One that cannot be is marked as left out.
     """
     said = {study: _quantity(each) for study, each in summaries.items()}
+    # A study whose counts happen to be 0 or 1 calls its rate ratio a risk ratio.
+    audited = {study: said[study] for study, each in summaries.items() if "quantity" in each}
+    if any(each.scale == "log rate ratio" for each in audited.values()):
+        as_rate = partial(replace, scale="log rate ratio", shown_scale="rate ratio")
+        said |= {s: as_rate(each) for s, each in audited.items() if each.scale == "log risk ratio"}
     usable = [said[study] for study, each in summaries.items() if "left_out" not in each]
     usable = _commonest([each for each in usable if each.scale] or usable, "scale")
     common = _commonest([each for each in usable if each.contrast] or usable, "contrast")

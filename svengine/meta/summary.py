@@ -2,7 +2,7 @@
 
 A summary holds the estimate, its standard error and `n`, and also
 - "profile": what the forecast reads.
-- "tally": the outcome's sums by arm, with the estimate's "skewness" and a regression's "size".
+- "tally": the outcome's sums by arm, with the estimate's "error_shape" and a regression's "size".
 - "directions": for each, its p-value and its bins. A bin has a label or a range, its `share` of
   the weight, its `pull` (the sum of weight × influence, in standard errors) and that pull's
   sampling variance, `noise`. A bin of missing values comes last. False and True are the ranges 0
@@ -82,9 +82,16 @@ def summarise_study(audit: Audit) -> Summary:
         # A lift of −100% has no error of its own, but its counts tell.
         counts = tally and tally["link"] == "log" and min(tally["means"]) == 0
         return summary | {"tally": tally if counts else None}
-    spread, skewness, _ = sample.error_shape(problem.influence)
+    spread, skewness, freedom = sample.error_shape(problem.influence)
     summary |= {"profile": audit.forecast.profile.to_record(), "tally": tally}
-    summary |= {"skewness": skewness, "size": _regression_size(problem) if tally else None}
+    if tally:
+        freedom = min(freedom, problem.degrees_of_freedom)
+        shape = {
+            "error": audit.std_error,
+            "skewness": round(skewness, 4),
+            "freedom": round(freedom),
+        }
+        summary |= {"error_shape": shape, "size": _regression_size(problem)}
     if not (summary["std_error"] and spread > 0):
         return summary
     influence = problem.influence * (audit.std_error / error / spread)

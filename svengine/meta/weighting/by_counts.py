@@ -16,8 +16,10 @@ from svengine.arrays import Floats
 from svengine.forecast import Profile
 from svengine.meta.pooling.reml import RandomEffects
 from svengine.meta.summary import Summary, as_pooled
+from svengine.meta.weighting.common import own_errors, shared
 
-_MANY_EVENTS = 20  # in each arm, with which a study's own design effect can be told
+_MOST_DISAGREEMENT = 0.5  # the offsets' variance between studies, over that of a crude ratio
+_ROUNDING = 1e-18  # of a squared mean; a smaller variance is none
 _MOST_STEPS = 100
 _LONGEST_STEP = 1.0  # of a log ratio
 _SETTLED = 1e-5  # standard errors
@@ -30,25 +32,33 @@ def by_counts(summaries: Mapping[Any, Summary], is_lift: bool) -> dict[Any, Summ
     if len(studies) < 2 or not audited.any():
         return {}
     counts = _Counts([each["tally"] for each in studies.values()])
-    figures = [(each.get("estimate"), each.get("std_error")) for each in studies.values()]
-    own, errors = np.array(figures, dtype=float)[audited].T
+    own = np.array([each["estimate"] for each in studies.values() if "left_out" not in each])
+    errors, freedom = own_errors(studies.values())
     if is_lift:
-        own, errors = np.log1p(own), errors / (1 + own)
+        own, errors[audited] = np.log1p(own), errors[audited] / (1 + own)
 
-    # Covariates, clusters and follow-up part a study's own figures from its crude ones. A study
-    # with few events takes the others' design effect, and one without an audit their offset too.
+    # Covariates, clusters and follow-up part a study's own figures from its crude ones.
     crude, crude_variances = counts.crude(audited)
-    effects, weights = errors**2 / crude_variances, 1 / crude_variances
-    offsets = np.full(len(studies), np.average(crude - own, weights=weights))
-    design = np.full(len(studies), np.average(effects, weights=weights))
-    offsets[audited] = crude - own
-    design[audited] = np.where(weights > _MANY_EVENTS / 2, effects, design[audited])
+    offsets, effects, weights = np.zeros((3, len(studies)))
+    offsets[audited], effects[audited] = crude - own, errors[audited] ** 2 / crude_variances
+    expected = counts.around(np.full(len(studies), np.median(crude)))[1]
+    weights[audited] = crude_variances / expected[audited] ** 2
+    design = shared(effects, np.minimum(freedom, counts.freedom), weights)
+    # A study without an audit takes the others' offset, if they agree on it.
+    weights = audited / expected
+    offsets[~audited] = typical_offset = np.average(offsets, weights=weights)
+    disagreement = weights @ (offsets - typical_offset) ** 2
+    if disagreement > _MOST_DISAGREEMENT * audited.sum() and not audited.all():
+        return by_counts(
+            {s: each for s, each in studies.items() if "left_out" not in each}, is_lift
+        )
+    unknown, weights = ~audited * disagreement / weights.sum(), weights[audited]
 
     ratios = np.full(len(studies), np.average(own, weights=weights))
     ratios[audited] = own
     for _ in range(_MOST_STEPS):
         residuals, variances = counts.around(ratios + offsets)
-        working, variances, last = ratios + residuals, variances * design, ratios
+        working, variances, last = ratios + residuals, variances * design + unknown, ratios
         fit = RandomEffects(working, variances)
         predicted = fit.mean + (working - fit.mean) * fit.tau2 / (fit.tau2 + variances)
         if np.max(np.abs(predicted - ratios) / np.sqrt(variances)) < _SETTLED:
@@ -70,11 +80,13 @@ def _tells(summary: Summary, is_lift: bool) -> bool:
     """Whether its counts say anything about the ratio, and agree with its audit if it has one."""
     tally = summary["tally"]
     low, high = sorted(tally["means"])
-    most = 1 - 1e-12 if tally["link"] == "logit" else np.inf
+    most = 1 if tally["link"] == "logit" else np.inf
     if "left_out" in summary:
         return bool(0 <= low < most and high > 0)
     is_finite = not is_lift or summary["estimate"] > -1
-    return bool(low > 0 and high < most and max(tally["variances"]) > 0 and is_finite)
+    return bool(
+        low > 0 and high < most and max(tally["variances"]) > _ROUNDING * high**2 and is_finite
+    )
 
 
 class _Counts:
@@ -89,8 +101,10 @@ class _Counts:
         seen, expected = (
             (self.sizes * each).sum(axis=0) for each in (self.variances, self._spread(self.means))
         )
-        varies = seen > 1e-12 * self.totals
-        self.dispersion = np.divide(seen, expected, out=np.ones(len(tallies)), where=varies)
+        varies = seen > _ROUNDING * (self.sizes * self.means**2).sum(axis=0)
+        own = np.divide(seen, expected, out=np.ones(len(tallies)), where=varies)
+        self.freedom = varies * np.array([each["freedom"] for each in tallies])
+        self.dispersion = shared(own, self.freedom, expected * varies)
 
     def crude(self, chosen: np.ndarray) -> tuple[Floats, Floats]:
         """These studies' log ratios of their arms' means or odds, and the variances of those."""

@@ -7,6 +7,7 @@ difference between arms these weights are Mantel and Haenszel's.
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from svengine.forecast.limits import UNLIMITED
 from svengine.forecast.profile import share_profile
 from svengine.meta.pooling.reml import RandomEffects
 from svengine.meta.summary import Summary, as_pooled
+from svengine.meta.weighting.common import own_errors, shared
 
 _FEW_EVENTS = 4.5  # or non-events; with fewer in some study, the studies' own errors mislead
 _TINY_STUDY = 0.25  # of the mean size
@@ -48,9 +50,10 @@ class BySize:
         }
         self.sizes = np.array([_size(each) for each in self.studies.values()])
         self.sizes[len(audited) :] *= kept
-        self.estimates, errors = (self._column(key) for key in ("estimate", "std_error"))
-        # Where every row agrees, a share's error is its interval's, and no measure of spread.
-        self.own_errors = errors * [_varies(each["tally"]) for each in self.studies.values()]
+        self.estimates, self.is_contrast = self._column("estimate"), is_contrast
+        self.tallies = [each["tally"] for each in self.studies.values()]
+        errors, self.freedom = own_errors(self.studies.values())
+        self.own_errors = errors * [_varies(each) for each in self.tallies]  # and not by rounding
         self.overall = float(np.average(self.estimates, weights=self.sizes))
 
     @property
@@ -67,7 +70,9 @@ class BySize:
         # An estimate's covariance with its own variance is its third moment.
         variances = self._errors**2
         weights = 1 / (variances + RandomEffects(self.estimates, variances).tau2)
-        biases = self._column("skewness") * (variances * weights) ** 1.5
+        biases = (variances * weights) ** 1.5 * [
+            each.get("error_shape", {}).get("skewness", 0.0) for each in self.studies.values()
+        ]
         biases *= np.sqrt(weights / weights.sum())
         return bool(abs(biases.sum()) > max(most_bias, _BY_CHANCE * np.linalg.norm(biases)))
 
@@ -88,10 +93,24 @@ class BySize:
     def _column(self, key: str) -> np.ndarray:
         return np.array([each.get(key) or 0.0 for each in self.studies.values()])
 
-    @property
-    def _variance(self) -> float:
-        """Of an estimate of size 1. A few events cannot tell a study's own, so all share one."""
-        return float(np.sum((self.sizes * self.own_errors) ** 2) / self.sizes.sum())
+    @cached_property
+    def _variances(self) -> np.ndarray:
+        """Each study's for a size of 1: its outcome's, times what its design makes of that."""
+        varies = self.own_errors > 0
+        # Over both arms, a variance does not depend on how chance split the events between them.
+        outcome = np.array([np.average(t["variances"], weights=t["sizes"]) for t in self.tallies])
+        by_arm = [
+            np.divide(t["variances"], t["sizes"]).sum() * _tallied_size(t) for t in self.tallies
+        ]
+        own, crude = self.sizes * self.own_errors**2, np.where(varies, by_arm, 1.0)
+        rows = varies * np.array([each["freedom"] for each in self.tallies])
+        design = shared(own / crude, np.minimum(self.freedom, rows), self.sizes * crude * varies)
+        # A level's own variance would tell on the level itself, and so bias the pool again.
+        outcome = shared(outcome, rows * self.is_contrast, self.sizes)
+        # Arms can differ in their variance, which matters where they differ in size.
+        usual = outcome <= np.median(outcome)
+        arms = (self.sizes * usual) @ (crude * varies) / ((self.sizes * usual) @ outcome)
+        return design * outcome * (arms or 1.0)
 
     @property
     def _errors(self) -> np.ndarray:
@@ -101,7 +120,7 @@ class BySize:
         # would give that study the weight of any other.
         gaps = np.abs(self.estimates - self.overall) / len(self.sizes) ** 0.5
         modest = np.minimum(gaps, self.own_errors) * (self.sizes < _TINY_STUDY * self.sizes.mean())
-        return np.maximum(np.sqrt(self._variance / self.sizes), modest)
+        return np.maximum(np.sqrt(self._variances / self.sizes), modest)
 
     @property
     def _shares(self) -> np.ndarray:
@@ -111,8 +130,10 @@ class BySize:
     def _trials(self) -> np.ndarray:
         """How many independent rows of 0 or 1 would give each share its error."""
         binomial = np.average(self._shares * (1 - self._shares), weights=self.sizes)
-        design_effect = self._variance / (self.limits.width**2 * binomial or np.inf)
-        return self.sizes / (design_effect or 1.0)
+        if not (binomial > 0 and self.own_errors.any()):
+            return self.sizes
+        design_effect = self._variances / (self.limits.width**2 * binomial)
+        return self.sizes / design_effect
 
     @property
     def _events(self) -> np.ndarray:
@@ -139,7 +160,7 @@ def _constant(tally: Summary, is_contrast: bool) -> float | None:
     first, last = tally["means"][0], tally["means"][-1]
     if _varies(tally) or not math.isclose(first, last):
         return None
-    return 0.0 if is_contrast else float(f"{first:.12g}")
+    return 0.0 if is_contrast else first
 
 
 def _varies(tally: Summary) -> bool:
