@@ -1,7 +1,7 @@
 """An estimand bound to its rows, with its estimate and robust standard error."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,7 +26,9 @@ from svengine.small_sample import (
     usual_factor,
 )
 
-_FEW_EVENTS = 20  # with fewer, a share's normal interval covers too seldom
+_FEW_EVENTS = 20  # with fewer, the normal interval of a share or of an arm covers too seldom
+_HANDFUL_OF_EVENTS = 5  # with fewer in an arm, one side of its interval is over 1.5 times as long
+_Z95 = float(ndtri(0.975))
 _NO_RESIDUAL = 1e-14  # an error this small beside the estimate is rounding
 _FEWEST_FOR_VERDICT = 5  # clusters less strata; with fewer, no variance between them is a guide
 _LEVERAGED = 3  # degrees of freedom; with fewer, an interval is over 1.6 times the usual width
@@ -86,10 +88,13 @@ class Problem:
     @property
     def safe_std_error(self) -> float:
         """An error for pooling: `std_error`, unless ±1.96 of that would cover too seldom."""
-        if self.degrees_of_freedom >= _FEWEST_FOR_POOL and not self._has_no_residual:
+        is_lopsided = self.std_error**2 < _HANDFUL_OF_EVENTS * self._variance_slope**2
+        if self.degrees_of_freedom >= _FEWEST_FOR_POOL and not (
+            self._has_no_residual or is_lopsided
+        ):
             return self.std_error
         low, high = self.interval()
-        return float(max(high - self.estimate, self.estimate - low) / ndtri(0.975))
+        return float(max(high - self.estimate, self.estimate - low) / _Z95)
 
     @property
     def degrees_of_freedom(self) -> float:
@@ -125,11 +130,17 @@ class Problem:
     def interval(self) -> tuple[float, float]:
         """The estimate's 95% interval."""
         low, high = self.model.interval(self.margin)
+        if self.std_error**2 < _FEW_EVENTS * self._variance_slope**2:
+            # As in a score interval, the end towards more events has the variance that holds there.
+            pad = _Z95**2 * self._variance_slope / 2
+            end = self.estimate + pad + np.copysign(np.hypot(pad, self.margin), pad)
+            return float(min(low, end)), float(max(high, end))
         if not self.model.is_share:
             return low, high
         # Near 0 or 1 the error shrinks, to nothing if every row agrees. Wilson's interval holds.
         share, units = float(np.clip(self.estimate, 0, 1)), self.sample.independent_units
-        n = share * (1 - share) / self.std_error**2 if 1e-9 < share < 1 - 1e-9 else units
+        varies = 1e-9 < share < 1 - 1e-9 and not self._has_no_residual
+        n = share * (1 - share) / self.std_error**2 if varies else units
         if n * min(share, 1 - share) < _FEW_EVENTS:
             pad = self.critical_value**2 / n
             reach = np.sqrt(pad * share * (1 - share) + pad**2 / 4)
@@ -157,6 +168,17 @@ class Problem:
         ):
             return None
         return levels, left_by_effects(sample, levels, sample.base)
+
+    @cached_property
+    def _variance_slope(self) -> float:
+        """The error over this, squared, is about the number of events in the arm that has fewer."""
+        if self.arms is None or not (events := self.events and self.events()):
+            return 0.0
+        slope = events.variance_slope(self.sample, is_lift=self.quantity.shown_as == "percent")
+        if not slope or self.sample.clusters is None:
+            return slope
+        as_rows = replace(self.sample, clusters=None, strata=None).variance(self.influence)
+        return slope * max(self.std_error**2 / (as_rows or np.inf), 1.0)
 
     @property
     def _has_no_residual(self) -> bool:

@@ -149,7 +149,10 @@ def margin_past_outliers(sample: Sample, model: Model, arms: Arms | None) -> flo
 def _information(sample: Sample, model: Model, arms: Arms | None) -> Floats:
     """The square of each row's weight in the estimate, up to a factor."""
     if (information := model.information) is not None:
-        return np.abs(information)
+        information = np.abs(information)
+        # Some models go by each arm's own variance, which is 0 where its few rows agree.
+        if arms is None or arms.totals(sample.base * information).min() > _NO_RESIDUAL:
+            return information
     if arms is None:
         return np.ones(sample.size)
     information = np.append(arms.totals(sample.base) ** -2.0, 0.0)[arms.codes]

@@ -45,8 +45,6 @@ class Events(NamedTuple):
         squares /= copies
         fourth, squares = by_arm(squares**2 / copies).sum(), by_arm(squares)
         freedom = min(squares.sum() ** 2 / (fourth + TINY), copies @ (values != 0))
-        seen = base * (exposed > 0)
-        extremes = values[seen > 0].min(), values[seen > 0].max()
         return {
             "link": self.link,
             "arms": list(arms.labels[:count]),
@@ -54,8 +52,41 @@ class Events(NamedTuple):
             "means": _rounded(means),
             "variances": _rounded(sizes * squares / totals**2),
             "freedom": round(float(freedom), 2),
-            "sparse": bool(max(seen @ (values == end) for end in extremes) > 0.499 * seen.sum()),
+            "sparse": self._usual_value(base * (exposed > 0)) is not None,
         }
+
+    def variance_slope(self, sample: Sample, is_lift: bool) -> float:
+        """How fast the variance of a difference or lift between the arms grows with its true value.
+
+        An event adds both to its arm's mean and to that mean's variance. So an arm that saw too few
+        by chance also seems too sure. It is 0 unless half the rows have one extreme value.
+        """
+        if (arms := self.arms) is None or not (is_lift or self.link == "identity"):
+            return 0.0
+        exposure = 1.0 if self.exposure is None else self.exposure
+        weights = sample.base * ((arms.codes >= 0) & (exposure > 0))
+        if (usual := self._usual_value(weights)) is None:
+            return 0.0
+        amounts, shares = self.values - usual, arms.totals(weights)
+        totals, exposed = arms.totals(weights * amounts), arms.totals(weights * exposure)
+        if not (totals.sum() and (shares > 0).all()):
+            return 0.0
+        sizes = arms.effective_rows(weights, sample.counts) * exposed / shares
+        mean, square = totals.sum() / shares.sum(), weights @ amounts**2 / shares.sum()
+        # A row's variance for each unit of its mean, from the smaller arm's mean to that of all.
+        growth = square / mean - mean - (totals / shares)[sizes.argmin()]
+        slope = growth * (1 / sizes[1] - 1 / sizes[0])
+        if not is_lift:
+            return float(slope)
+        control = arms.totals(weights * self.values)[0] / exposed[0]
+        spread = (square - mean**2) * shares.sum() / exposed.sum()
+        return float(slope / control + 2 * spread / (sizes[0] * control**2))
+
+    def _usual_value(self, weights: Floats) -> float | None:
+        """The least or the greatest value, if half of the weight lies on it."""
+        values = self.values[weights > 0]
+        ends = (float(end) for end in (values.min(), values.max()))
+        return next((e for e in ends if weights @ (self.values == e) > 0.499 * weights.sum()), None)
 
 
 def _rounded(values: Floats) -> list[float]:

@@ -10,6 +10,7 @@ import statsmodels.formula.api as smf
 import svy
 from pytest import approx
 from scipy import stats
+from statsmodels.stats.proportion import confint_proportions_2indep
 
 import svengine as sv
 from svengine.problem import prepare
@@ -172,3 +173,51 @@ def test_strata_leave_the_allowance_for_an_outlier():
     df = df.assign(x=df["x"].mask(df.index == 0, 300), stratum=df.index % 4)
     plain, stratified = (prepare(df, sv.OLS("y ~ x"), strata=each) for each in (None, "stratum"))
     assert stratified.margin == approx(plain.margin, rel=0.1)
+
+
+DIFFERENCES = [
+    sv.OLS("y ~ arm"),
+    sv.ATE("y", "arm"),
+    sv.Ratio("y", "one", "arm"),
+    sv.Survival("time", "y", at=2, arm="arm"),
+    sv.RMST("time", "y", horizon=2, arm="arm"),
+    sv.Lift("y", "arm", 0),
+]
+
+
+def counted(events, rows, control_events, control_rows):
+    counts = [events, rows - events, control_events, control_rows - control_events]
+    cells = pd.DataFrame({"arm": [1, 1, 0, 0], "y": [1, 0, 1, 0], "time": [1, 3, 1, 3], "one": 1})
+    return cells.loc[cells.index.repeat(counts)].reset_index(drop=True)
+
+
+@pytest.mark.parametrize("estimand", DIFFERENCES, ids=lambda each: each.kind)
+@pytest.mark.parametrize(
+    "counts", [(0, 4, 100, 200), (0, 100, 50, 5_000), (1, 400, 60, 5_000), (100, 100, 4_950, 5_000)]
+)
+def test_an_arm_with_few_events_by_chance_is_no_finding(estimand, counts):
+    events, rows, control_events, control_rows = counts
+    table = [[events, rows - events], [control_events, control_rows - control_events]]
+    assert stats.fisher_exact(table).pvalue > 0.05
+    result = sv.audit(counted(*counts), estimand, [], curves=False)
+    assert result.verdict == "not_significant" or result.error_note
+    assert result.forecast.p_holds < 0.9
+
+
+@pytest.mark.parametrize(
+    ("estimand", "compare"), [(DIFFERENCES[0], "diff"), (DIFFERENCES[-1], "ratio")]
+)
+@pytest.mark.parametrize(
+    "counts", [(1, 300, 50, 5_000), (3, 1_000, 200, 20_000), (4, 500, 90, 5_000)]
+)
+def test_the_end_towards_more_events_is_that_of_a_score_interval(estimand, compare, counts):
+    method = "newcomb" if compare == "diff" else "score"
+    low, high = confint_proportions_2indep(*counts, method=method, compare=compare)
+    result = sv.audit(counted(*counts), estimand, [], curves=False)
+    assert result.estimate_high == approx(high - (compare == "ratio"), abs=0.1 * (high - low))
+
+
+def test_clusters_that_all_have_the_same_share_still_give_an_interval():
+    rows = pd.DataFrame({"y": [0, 1] * 20, "pair": np.arange(40) // 2})
+    result = sv.audit(rows, sv.Mean("y"), [], cluster="pair", threshold=0.1)
+    assert 0.2 < result.estimate_low < 0.5 < result.estimate_high < 0.8
