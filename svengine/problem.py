@@ -1,12 +1,12 @@
 """An estimand bound to its rows, with its estimate and robust standard error."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtrit
 
 from svengine.arrays import Floats, Ints, is_constant_within
 from svengine.data.arms import Arms
@@ -14,6 +14,7 @@ from svengine.data.events import Events
 from svengine.data.sample import Sample, Sampling
 from svengine.errors import ArgumentError
 from svengine.estimands import Estimand
+from svengine.few_events import FEW_EVENTS, Z95, further_reach, wilson
 from svengine.models.base import Model
 from svengine.quantity import Quantity
 from svengine.small_sample import (
@@ -26,9 +27,7 @@ from svengine.small_sample import (
     usual_factor,
 )
 
-_FEW_EVENTS = 20  # with fewer, the normal interval of a share or of an arm covers too seldom
-_HANDFUL_OF_EVENTS = 5  # with fewer in an arm, one side of its interval is over 1.5 times as long
-_Z95 = float(ndtri(0.975))
+_LOPSIDED = 1.5  # times the usual margin, which one side has with under about five events
 _NO_RESIDUAL = 1e-14  # an error this small beside the estimate is rounding
 _FEWEST_FOR_VERDICT = 5  # clusters less strata; with fewer, no variance between them is a guide
 _LEVERAGED = 3  # degrees of freedom; with fewer, an interval is over 1.6 times the usual width
@@ -88,13 +87,12 @@ class Problem:
     @property
     def safe_std_error(self) -> float:
         """An error for pooling: `std_error`, unless ±1.96 of that would cover too seldom."""
-        is_lopsided = self.std_error**2 < _HANDFUL_OF_EVENTS * self._variance_slope**2
-        if self.degrees_of_freedom >= _FEWEST_FOR_POOL and not (
-            self._has_no_residual or is_lopsided
-        ):
+        is_lopsided = self._further_reach.max() > (_LOPSIDED**2 - 1) * (Z95 * self.std_error) ** 2
+        is_sure = self.degrees_of_freedom >= _FEWEST_FOR_POOL and not self._has_no_residual
+        if is_sure and not is_lopsided:
             return self.std_error
         low, high = self.interval()
-        return float(max(high - self.estimate, self.estimate - low) / _Z95)
+        return float(max(high - self.estimate, self.estimate - low) / Z95)
 
     @property
     def degrees_of_freedom(self) -> float:
@@ -118,6 +116,8 @@ class Problem:
         if past:
             margin = np.clip(past, stdtrit(self._usual[1], 0.975) * self.corrected_error, margin)
         pooled = 0.0 if self._correction is None else self._correction.pooled_variance
+        if pooled and self._is_lift and self._further_reach.any():
+            pooled = 0.0  # it would give the treated arm the control's part, which the ratio scales
         return float(max(margin, stdtrit(self._usual[1], 0.975) * np.sqrt(pooled)))
 
     @property
@@ -130,22 +130,21 @@ class Problem:
     def interval(self) -> tuple[float, float]:
         """The estimate's 95% interval."""
         low, high = self.model.interval(self.margin)
-        if self.std_error**2 < _FEW_EVENTS * self._variance_slope**2:
-            # As in a score interval, the end towards more events has the variance that holds there.
-            pad = _Z95**2 * self._variance_slope / 2
-            end = self.estimate + pad + np.copysign(np.hypot(pad, self.margin), pad)
-            return float(min(low, end)), float(max(high, end))
+        if self._further_reach.any():
+            down, up = np.sqrt((Z95 * self.corrected_error) ** 2 + self._further_reach)
+            low = min(low, self.estimate - down) if self._further_reach[0] else low
+            return float(low), float(
+                max(high, self.estimate + up) if self._further_reach[1] else high
+            )
         if not self.model.is_share:
             return low, high
         # Near 0 or 1 the error shrinks, to nothing if every row agrees. Wilson's interval holds.
         share, units = float(np.clip(self.estimate, 0, 1)), self.sample.independent_units
         varies = 1e-9 < share < 1 - 1e-9 and not self._has_no_residual
         n = share * (1 - share) / self.std_error**2 if varies else units
-        if n * min(share, 1 - share) < _FEW_EVENTS:
-            pad = self.critical_value**2 / n
-            reach = np.sqrt(pad * share * (1 - share) + pad**2 / 4)
-            low = min(low, (share + pad / 2 - reach) / (1 + pad))
-            high = max(high, (share + pad / 2 + reach) / (1 + pad))
+        if n * min(share, 1 - share) < FEW_EVENTS:
+            least, most = wilson(share, n, self.critical_value)
+            low, high = min(low, least), max(high, most)
         return float(max(low, 0.0)), float(min(high, 1.0))
 
     def residual_growth(self, ratios: Floats) -> Floats | None:
@@ -170,15 +169,18 @@ class Problem:
         return levels, left_by_effects(sample, levels, sample.base)
 
     @cached_property
-    def _variance_slope(self) -> float:
-        """The error over this, squared, is about the number of events in the arm that has fewer."""
-        if self.arms is None or not (events := self.events and self.events()):
-            return 0.0
-        slope = events.variance_slope(self.sample, is_lift=self.quantity.shown_as == "percent")
-        if not slope or self.sample.clusters is None:
-            return slope
-        as_rows = replace(self.sample, clusters=None, strata=None).variance(self.influence)
-        return slope * max(self.std_error**2 / (as_rows or np.inf), 1.0)
+    def _further_reach(self) -> Floats:
+        """What an arm with few events adds to the squared margin, below the estimate and above."""
+        events = self.arms and self.events and self.events()
+        if (
+            not (events and self.arms) or self.quantity.shown_as == "ratio"
+        ):  # a log scale needs none
+            return np.zeros(2)
+        return further_reach(self.sample, events, self.arms, self.std_error, self._is_lift)
+
+    @property
+    def _is_lift(self) -> bool:
+        return self.quantity.shown_as == "percent"
 
     @property
     def _has_no_residual(self) -> bool:

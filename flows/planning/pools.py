@@ -66,8 +66,8 @@ def plan_pools(
         if unit.key not in cache.troubles:
             members.units[study] = unit.key
             members.relative_to[study] = unit.relative_to
-        elif summary := getattr(cache.troubles[unit.key], "summary", None):
-            members.published[study] = summary
+        elif isinstance(trouble := cache.troubles[unit.key], NotEstimableError) and trouble.summary:
+            members.published[study] = trouble.summary
         else:
             continue
         members.attributes[study] = attributes[study]
@@ -81,7 +81,7 @@ def plan_pools(
     estimands = {each.name: each for each in spec.estimands}
     for subject, members in pools.items():
         if settings := estimands.get(subject.estimand):
-            given = [each for each in members.published.values() if "tally" not in each]
+            given = [each for each in members.published.values() if "left_out" not in each]
             count = len(members.units) + len(members.published if members.units else given)
             if count < 2 or not settings.pool:
                 continue

@@ -53,7 +53,7 @@ class UnitJob(Job):
             if isinstance(audit, NotEstimableError) and self.spec.pool:
                 summarise = partial(sv.summarise_failure, **design)
                 summary = attempt(summarise, audit, frame, estimand.for_term(term))
-                audit.summary = summary if isinstance(summary, dict) and "n" in summary else None
+                audit.summary = summary if isinstance(summary, dict) else None
         # Some of a result is worked out only now, and may fail alone.
         return {
             key: attempt(self._result, audits[term], estimand, frame)

@@ -9,6 +9,8 @@ from svengine.data.arms import Arms
 from svengine.data.sample import Sample
 
 Link = Literal["identity", "log", "logit"]
+# Places in the weight. A value that has half of it lies at over a third, but for a chance of 1e-14.
+_GLANCE = np.random.default_rng(0).random(500)
 
 
 class Events(NamedTuple):
@@ -18,14 +20,20 @@ class Events(NamedTuple):
     arms: Arms | None = None
     exposure: Floats | None = None  # what it is counted per, if not per row
     link: Link = "identity"  # the scale on which the arms' means are compared
+    scale: float = (
+        1.0  # the estimate's change when the treated arm's rises by 1, as a coding sets it
+    )
+    pools: bool = True  # whether a pool may weigh the estimate by these rows' counts
 
     def tally(self, sample: Sample) -> dict[str, Any] | None:
         """Ready for JSON, with a list's entries by arm, the control first. None for too few rows.
 
         A size is the effective rows times their mean exposure, and a mean's variance is its entry
         in "variances" over that size. "freedom" is about how many rows those variances rest on, and
-        "sparse" whether half the rows lie at one extreme.
+        "sparse" whether half the rows have one value.
         """
+        if not self.pools:
+            return None
         values, base = self.values, sample.base
         arms = self.arms or Arms("", ("", ""), np.zeros(sample.size, dtype=np.int8))
         count = 2 if self.arms else 1
@@ -52,41 +60,16 @@ class Events(NamedTuple):
             "means": _rounded(means),
             "variances": _rounded(sizes * squares / totals**2),
             "freedom": round(float(freedom), 2),
-            "sparse": self._usual_value(base * (exposed > 0)) is not None,
+            "sparse": usual_value(values, base * (exposed > 0)) is not None,
         }
 
-    def variance_slope(self, sample: Sample, is_lift: bool) -> float:
-        """How fast the variance of a difference or lift between the arms grows with its true value.
 
-        An event adds both to its arm's mean and to that mean's variance. So an arm that saw too few
-        by chance also seems too sure. It is 0 unless half the rows have one extreme value.
-        """
-        if (arms := self.arms) is None or not (is_lift or self.link == "identity"):
-            return 0.0
-        exposure = 1.0 if self.exposure is None else self.exposure
-        weights = sample.base * ((arms.codes >= 0) & (exposure > 0))
-        if (usual := self._usual_value(weights)) is None:
-            return 0.0
-        amounts, shares = self.values - usual, arms.totals(weights)
-        totals, exposed = arms.totals(weights * amounts), arms.totals(weights * exposure)
-        if not (totals.sum() and (shares > 0).all()):
-            return 0.0
-        sizes = arms.effective_rows(weights, sample.counts) * exposed / shares
-        mean, square = totals.sum() / shares.sum(), weights @ amounts**2 / shares.sum()
-        # A row's variance for each unit of its mean, from the smaller arm's mean to that of all.
-        growth = square / mean - mean - (totals / shares)[sizes.argmin()]
-        slope = growth * (1 / sizes[1] - 1 / sizes[0])
-        if not is_lift:
-            return float(slope)
-        control = arms.totals(weights * self.values)[0] / exposed[0]
-        spread = (square - mean**2) * shares.sum() / exposed.sum()
-        return float(slope / control + 2 * spread / (sizes[0] * control**2))
-
-    def _usual_value(self, weights: Floats) -> float | None:
-        """The least or the greatest value, if half of the weight lies on it."""
-        values = self.values[weights > 0]
-        ends = (float(end) for end in (values.min(), values.max()))
-        return next((e for e in ends if weights @ (self.values == e) > 0.499 * weights.sum()), None)
+def usual_value(values: Floats, weights: Floats) -> float | None:
+    """The value that has half of the weight, if any does."""
+    totals = weights.cumsum()
+    found, counts = np.unique(values[totals.searchsorted(_GLANCE * totals[-1])], return_counts=True)
+    guesses, half = found[counts > len(_GLANCE) / 3], 0.499 * totals[-1]
+    return next((float(each) for each in guesses if weights @ (values == each) > half), None)
 
 
 def _rounded(values: Floats) -> list[float]:

@@ -83,7 +83,7 @@ def require_finite(values: Floats, what: str) -> Floats:
 
 def require_variation(values: Floats, what: str) -> Floats:
     if np.ptp(values) == 0:
-        raise NoEventsError(f"{what} is constant ('{values[0]:g}') in these rows.")
+        raise NoEventsError(f"{what} is constant in these rows.")
     return values
 
 

@@ -28,7 +28,7 @@ def summarise_failure(error: SvengineError, df: Any, estimand: Estimand, **desig
     ...     sv.audit(rows, share)
     ... except sv.SvengineError as error:
     ...     sv.summarise_failure(error, rows, share)["left_out"]
-    "The outcome 'y' is constant ('0') in these rows"
+    "The outcome 'y' is constant in these rows"
 
     Reference: Sweeting, Sutton and Lambert (2004), "What to add to nothing? Use and avoidance of
     continuity corrections in meta-analysis of sparse data".

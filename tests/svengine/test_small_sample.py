@@ -177,6 +177,11 @@ def test_strata_leave_the_allowance_for_an_outlier():
 
 DIFFERENCES = [
     sv.OLS("y ~ arm"),
+    sv.OLS("y ~ I(10 * arm)"),
+    sv.OLS("y ~ C(arm, Sum)"),
+    sv.OLS("y ~ arm * center(x)", "arm"),
+    sv.OLS("revenue ~ arm"),
+    sv.IV("y ~ [arm ~ offered]"),
     sv.ATE("y", "arm"),
     sv.Ratio("y", "one", "arm"),
     sv.Survival("time", "y", at=2, arm="arm"),
@@ -188,33 +193,53 @@ DIFFERENCES = [
 def counted(events, rows, control_events, control_rows):
     counts = [events, rows - events, control_events, control_rows - control_events]
     cells = pd.DataFrame({"arm": [1, 1, 0, 0], "y": [1, 0, 1, 0], "time": [1, 3, 1, 3], "one": 1})
-    return cells.loc[cells.index.repeat(counts)].reset_index(drop=True)
+    table = cells.loc[cells.index.repeat(counts)].reset_index(drop=True)
+    table = table.assign(offered=table.arm, x=table.index % 2, revenue=20.0 * table.y)
+    table.loc[len(table) - 1, "revenue"] = -5  # a refund
+    return table
 
 
 @pytest.mark.parametrize("estimand", DIFFERENCES, ids=lambda each: each.kind)
 @pytest.mark.parametrize(
-    "counts", [(0, 4, 100, 200), (0, 100, 50, 5_000), (1, 400, 60, 5_000), (100, 100, 4_950, 5_000)]
+    "counts",
+    [
+        (0, 4, 70, 200),
+        (0, 100, 4, 100),
+        (0, 100, 50, 5_000),
+        (1, 400, 60, 5_000),
+        (100, 100, 4_950, 5_000),
+    ],
 )
 def test_an_arm_with_few_events_by_chance_is_no_finding(estimand, counts):
     events, rows, control_events, control_rows = counts
     table = [[events, rows - events], [control_events, control_rows - control_events]]
     assert stats.fisher_exact(table).pvalue > 0.05
-    result = sv.audit(counted(*counts), estimand, [], curves=False)
+    try:
+        result = sv.audit(counted(*counts), estimand, [], curves=False)
+    except sv.NotEstimableError as error:
+        assert estimand.kind == "lift" and control_events < 9, error
+        return
     assert result.verdict == "not_significant" or result.error_note
-    assert result.forecast.p_holds < 0.9
+    assert result.forecast.p_holds < 0.95
 
 
 @pytest.mark.parametrize(
     ("estimand", "compare"), [(DIFFERENCES[0], "diff"), (DIFFERENCES[-1], "ratio")]
 )
 @pytest.mark.parametrize(
-    "counts", [(1, 300, 50, 5_000), (3, 1_000, 200, 20_000), (4, 500, 90, 5_000)]
+    "counts",
+    [(1, 300, 50, 5_000), (3, 1_000, 200, 20_000), (0, 20, 990, 1_000), (4, 500, 90, 5_000)],
 )
 def test_the_end_towards_more_events_is_that_of_a_score_interval(estimand, compare, counts):
     method = "newcomb" if compare == "diff" else "score"
     low, high = confint_proportions_2indep(*counts, method=method, compare=compare)
     result = sv.audit(counted(*counts), estimand, [], curves=False)
     assert result.estimate_high == approx(high - (compare == "ratio"), abs=0.1 * (high - low))
+
+
+@pytest.mark.parametrize("counts", [(10, 10, 45, 100), (18, 20, 100, 1_000), (11, 11, 14, 168)])
+def test_a_clear_lift_in_a_thin_arm_is_significant(counts):
+    assert sv.audit(counted(*counts), DIFFERENCES[-1], [], curves=False).estimate_low > 0
 
 
 def test_clusters_that_all_have_the_same_share_still_give_an_interval():

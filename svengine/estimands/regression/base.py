@@ -3,8 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from svengine.arrays import Floats
 from svengine.data.arms import Arms, Level
@@ -19,6 +20,7 @@ from svengine.data.formulas.terms import (
     default_term,
     is_level,
     names_control,
+    term_contrast,
 )
 from svengine.data.outcomes import outcome_numbers
 from svengine.data.sample import Sample
@@ -125,26 +127,34 @@ class Regression(Estimand):
             elif quantity.scale == "difference in means" and len({*design.variables} - {()}) > 1:
                 quantity = replace(quantity, shown_scale="adjusted difference in means")
             return BoundTerm(
-                model, quantity, arms, events=self._events(design, sample, arms, contrast)
+                model, quantity, arms, events=self._events(design, sample, term, arms, contrast)
             )
 
         return bind_term
 
     def events(self, sample: Sample) -> Events | None:
         design = self.design(sample)
-        return self._events(
-            design, sample, *comparison(design, self.term or default_term(design))
-        )()
+        term = self.term or default_term(design)
+        return self._events(design, sample, term, *comparison(design, term))()
 
     def _events(
-        self, design: Design, sample: Sample, arms: Arms | None, contrast: str
+        self, design: Design, sample: Sample, term: str, arms: Arms | None, contrast: str
     ) -> Callable[[], Events | None]:
         """For later, without holding the design, or a copy of an outcome that is a column."""
-        is_plain = contrast and all(len(each) < 2 for each in design.variables)
-        name, event, arms = design.outcome_name, design.event, arms if is_plain else None
-        if name not in sample.frame:
-            return partial(self.events_of, sample, design.outcome, arms)
-        return lambda: self.events_of(sample, outcome_numbers(sample, name, event), arms)
+        name, event, scale = design.outcome_name, design.event, 1.0
+        outcome = None if name in sample.frame else design.outcome
+        if arms and not contrast:  # the two values of the term's one column
+            multiples = term_contrast(design, term)
+            (used,) = np.flatnonzero(multiples)
+            scale = float(multiples[used] / np.ptp(design.columns[used]))
+        plain = arms if contrast and all(len(each) < 2 for each in design.variables) else None
+
+        def events() -> Events | None:
+            values = outcome_numbers(sample, name, event) if outcome is None else outcome
+            found = self.events_of(sample, values, plain)
+            return found and found._replace(scale=scale)
+
+        return events
 
     def events_of(self, sample: Sample, outcome: Floats, arms: Arms | None) -> Events | None:
         """`arms` are given if the term is the whole of a contrast between them."""

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from svengine.arrays import Floats
+from svengine.data.arms import Arms
+from svengine.data.events import Events
 from svengine.data.formulas.design import Design, build_design
 from svengine.data.formulas.parsing import Formula, parse_formula, split_first_stage
 from svengine.data.formulas.terms import term_contrast
@@ -54,6 +56,10 @@ class IV(MeanRegression):
     def covariates(self) -> tuple[str, ...]:
         """Only the exogenous covariates: a shift in an endogenous one breaks the instrument."""
         return tuple(n for n in super().covariates if n in self.parts[1].covariates)
+
+    def events_of(self, sample: Sample, outcome: Floats, arms: Arms | None) -> Events:
+        """Only its own error keeps a study with weak instruments from swaying a pool."""
+        return Events(outcome, arms, pools=False)
 
     def fit_design(self, design: Design, sample: Sample) -> Callable[[str], Model]:
         first = build_design(self.parts[1].text, sample, event=self.event)

@@ -117,7 +117,7 @@ def test_parts_without_events_count_towards_a_pooled_share(tmp_path):
     assert (pool.k, pool.estimate) == (9, pytest.approx(4 / 403, rel=0.05))
     report = build_report(tmp_path / "svengine-out")
     pages = (each.read_text() for each in report.parent.rglob("*.html"))
-    [page] = (each for each in pages if "not shown: 6 studies with too few events" in each)
+    [page] = (each for each in pages if "not shown: 6 studies without an interval" in each)
     assert "trial/9" not in page  # it would tell its three rows' own outcome
 
 
