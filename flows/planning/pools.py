@@ -81,8 +81,11 @@ def plan_pools(
     estimands = {each.name: each for each in spec.estimands}
     for subject, members in pools.items():
         if settings := estimands.get(subject.estimand):
-            given = [each for each in members.published.values() if "left_out" not in each]
-            count = len(members.units) + len(members.published if members.units else given)
+            # A study's counts can stand in for its audit only beside one that has an audit.
+            count = len(members.units) + sum(
+                "left_out" not in each or ("tally" in each and bool(members.units))
+                for each in members.published.values()
+            )
             if count < 2 or not settings.pool:
                 continue
             members.claim = settings.claim()
