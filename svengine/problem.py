@@ -44,6 +44,7 @@ class Problem:
     arms: Arms | None = None
     own_error_note: str = ""  # the estimand's
     events: Callable[[], Events | None] | None = None
+    weights_remove: bool = False
 
     @property
     def estimate(self) -> float:

@@ -97,7 +97,8 @@ def audit_seconds(spec: EstimandSpec, cost: float, rows: int, directions: int, t
 
 def solve_memory(rows: int, columns: int, width: int) -> int:
     """The frame, a few copies of a design that is `width` columns wide, and its cross-products."""
-    return 8 * (rows * (columns + 3 * width + 8) + 64 * width**2)
+    working = max(3 * width + 8, width + 20)  # however narrow, a solver holds 20 numbers a row
+    return 8 * (rows * (columns + working) + 64 * width**2)
 
 
 def weights_table(

@@ -27,6 +27,7 @@ class BoundTerm(NamedTuple):
     arms: Arms | None = None
     own_error_note: str = ""
     events: Callable[[], Events | None] | None = None
+    weights_remove: bool = False  # whether weights of 0 give the very fit that the other rows do
 
 
 class Estimand(ABC):

@@ -153,11 +153,17 @@ def read_covariate(sample: Sample, name: str) -> Covariate | None:
 def _number_covariate(values: Floats, sample: Sample) -> Covariate | None:
     if np.isnan(values).all():
         return None
-    values = values.clip(*fences(values))[None]
+    low, high = fences(values)
+    capped = values.clip(low, high)[None]
     # Kept within the values' range, a constant's mean is exact, and its gaps are 0.
-    mean = observed_mean(values, sample.base).clip(np.nanmin(values), np.nanmax(values))
-    gaps = np.nan_to_num(values - mean, copy=False)
-    return Covariate([None], mean, lambda rows: gaps[:, rows])
+    mean = observed_mean(capped, sample.base).clip(np.nanmin(capped), np.nanmax(capped))
+
+    def centred(rows: slice) -> Floats:  # by block, so that no copy of the column is held
+        gaps = values[None, rows].clip(low, high) - mean
+        gaps[np.isnan(gaps)] = 0.0
+        return gaps
+
+    return Covariate([None], mean, centred)
 
 
 def cut_shares(cells: int) -> Floats:
@@ -172,7 +178,7 @@ def _plain(number: float) -> float | None:
 def _finite(column: pd.Series) -> Floats:
     """An infinite value counts as missing."""
     values = as_numbers(column)
-    return np.where(np.isinf(values), np.nan, values)
+    return np.where(infinite, np.nan, values) if (infinite := np.isinf(values)).any() else values
 
 
 def _bins(sample: Sample, columns: Sequence[str], influence: Floats, n: float) -> Summary | None:

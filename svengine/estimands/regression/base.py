@@ -110,6 +110,9 @@ class Regression(Estimand):
     def _binder(self, design: Design, sample: Sample) -> Callable[[str], BoundTerm]:
         fitted = self.fit_design(design, sample)
         recentring = Recentring(design, sample.base, linear=not self.log_ratio)
+        # A fitted transform learns from the rows, and a first stage may hold one of its own.
+        learns = design.fitted_transforms() or design.fitted_transforms(outcome=True)
+        weights_remove = self.collapses and not learns and len(self.parts) == 1
 
         def bind_term(term: str) -> BoundTerm:
             try:
@@ -126,9 +129,8 @@ class Regression(Estimand):
                 quantity = replace(quantity, shown_scale=f"{shown} per unit")
             elif quantity.scale == "difference in means" and len({*design.variables} - {()}) > 1:
                 quantity = replace(quantity, shown_scale="adjusted difference in means")
-            return BoundTerm(
-                model, quantity, arms, events=self._events(design, sample, term, arms, contrast)
-            )
+            events = self._events(design, sample, term, arms, contrast)
+            return BoundTerm(model, quantity, arms, "", events, weights_remove)
 
         return bind_term
 

@@ -1,7 +1,7 @@
 """The fewest rows, or clusters, that we can find whose removal brings an estimate to a threshold.
 
 Units are ranked by their influence, as in Broderick, Giordano and Meager's approximate maximum
-influence perturbation (R's zaminfluence), and ranked again as they are removed. A fresh fit to the
+influence perturbation (R's zaminfluence), and ranked again as they are removed. An exact fit to the
 rows that are left decides. The count is an upper bound: a smaller set may exist.
 """
 
@@ -74,13 +74,15 @@ class RemovalSearch:
         sample, whole = self.problem.sample, self.problem.model
         model, target = whole.at_threshold(self.threshold)
         side = 1.0 if self.problem.estimate >= self.threshold else -1.0
-        counts = np.ones(sample.size) if sample.counts is None else sample.counts
+        counts = np.broadcast_to(1.0, sample.size) if sample.counts is None else sample.counts
         rounding = _GAP_ROUNDING * (whole.scale + abs(self.threshold))
         for _ in range(_MOST_FRESH_FITS):
             greedy = _Greedy(model, side, target, units, counts)
             if (left := greedy.search()) is None:
                 return None
             remaining = left if units is None else counts * left[units]
+            if self.problem.weights_remove:  # so a second copy of the design would add nothing
+                return _described(sample, counts - remaining, greedy.refit(left).estimate[0])
             # Learners and fitted transforms stay fixed under weights, but not in a fresh fit.
             try:
                 estimate = self._fitted(_thinned(sample, remaining / counts)).at_base.estimate
@@ -133,14 +135,14 @@ class _Greedy:
 
     def refit(self, left: Floats, state: Floats | None = None) -> Evaluation:
         """Under one set of remaining copies, or a batch of them."""
-        kept = np.atleast_2d(left / self.copies)
-        weights = self.model.base * (kept if self.units is None else kept[:, self.units])
-        totals = weights.sum(axis=1, keepdims=True)
+        weights = np.atleast_2d(left / self.copies)
+        weights = weights if self.units is None else weights[:, self.units]
+        weights *= self.model.base
+        weights[~weights.any(axis=1)] = self.model.base
+        weights /= weights.sum(axis=1, keepdims=True)
         start = None if state is None else state.repeat(len(weights), axis=0)
         with np.errstate(all="ignore"):
-            fit = self.model.evaluate(
-                np.where(totals > 0, weights / totals, self.model.base), start
-            )
+            fit = self.model.evaluate(weights, start)
         least = MIN_ROWS if self.units is None else 2  # for the rest to have an estimate
         enough = np.atleast_2d(left).sum(axis=1) >= least
         return fit._replace(estimate=np.where(enough, fit.estimate, np.nan))
@@ -158,12 +160,12 @@ class _Greedy:
         t / (the weight left − m). So each closes its own t + gap × m of gap × the weight left.
         """
         (gap,) = self._gap(fit)
-        pulls = self.side * self._by_unit(self.model.base * fit.influence[0]) / self.copies
-        gains = pulls + gap * self.mass
+        gains = self.side * self._by_unit(self.model.base * fit.influence[0]) / self.copies
+        gains += gap * self.mass
         order = np.flatnonzero((gains > 0) & (left > 0) & removable)
         order = order[np.argsort(-gains[order])]
-        closed = np.append(0, np.cumsum(gains[order] * left[order]))
-        taken = np.append(0, np.cumsum(left[order]))
+        copies, gains = left[order], gains[order]
+        closed, taken = np.append(0, np.cumsum(gains * copies)), np.append(0, copies.cumsum())
         return order, float(np.interp(gap * (self.mass @ left), closed, taken))
 
     def _best_single(self, left: Floats, order: Ints, fit: Evaluation) -> Ints:
@@ -214,7 +216,7 @@ def _described(sample: Sample, removed: Floats, estimate: float) -> Removal:
     gone = removed > 0
     clusters = None if sample.clusters is None else len(np.unique(sample.clusters[gone]))
     copies = removed[gone].astype(np.intp)
-    return Removal(int(copies.sum()), clusters, estimate, sample.positions[gone], copies)
+    return Removal(int(copies.sum()), clusters, float(estimate), sample.positions[gone], copies)
 
 
 def _joined_by_label(sample: Sample) -> Ints:

@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 from itertools import combinations
 
 import numpy as np
@@ -83,6 +84,36 @@ def test_rows_that_share_a_label_go_together(cluster):
     labels = audited(rows, cluster=cluster).rows_to_drop
     assert prepare(rows.drop(labels), SLOPE).estimate <= 0
     assert len(rows) - len(rows.drop(labels)) == len(labels)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_statsmodels_agrees_where_a_removal_may_empty_a_level(seed):
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame({"x": rng.standard_t(2, 30), "arm": [*"aaabbbb", *"c" * 23]})
+    rows["y"] = (rows.arm == "b") + rng.normal(size=30)
+    result = audited(rows, sv.OLS("y ~ arm + x", term="arm[T.b]"))
+    rest = rows.drop(result.rows_to_drop)
+    assert {"a", "b"} <= set(rest.arm)
+    estimate = smf.ols("y ~ arm + x", rest).fit().params["arm[T.b]"]
+    assert estimate == pytest.approx(result.removal.estimate)
+    assert estimate * result.estimate <= 0
+
+
+def test_an_effect_that_rests_on_four_events_goes_with_them():
+    rows = pd.DataFrame({"arm": [0, 1] * 100, "y": [0, 1] * 4 + [0] * 192})
+    assert sorted(audited(rows, sv.OLS("y ~ arm")).rows_to_drop) == [1, 3, 5, 7]
+
+
+def test_a_wide_regression_needs_no_second_copy_of_its_design():
+    rng, names = np.random.default_rng(0), [f"x{at}" for at in range(40)]
+    rows = pd.DataFrame(rng.normal(size=(50_000, 40)), columns=names)
+    rows["y"] = 0.05 * rows.x0 + rng.normal(size=len(rows))
+    result = audited(rows, sv.OLS(f"y ~ {' + '.join(names)}", term="x0"))
+    tracemalloc.start()
+    count, (_, peak) = result.rows_to_drop_count, tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert count
+    assert peak < rows.memory_usage().sum() / 2
 
 
 def test_a_collapse_is_no_flip_and_neither_is_the_impossible():
