@@ -1,8 +1,9 @@
-"""How much further a two-arm interval has to reach where an arm has few events.
+"""How much further an interval has to reach where the rows that carry it have few events.
 
-An event adds both to its arm's mean and to that mean's variance, so an arm that saw too few by
-chance also seems too sure. As in Newcombe's (1998) interval for two shares, each arm takes Wilson's
-bound on the side of more events, and the arms' reaches add in squares.
+An event adds both to a mean and to that mean's variance, so rows that saw too few by chance also
+seem too sure. An estimate has two sides: the rows whose outcome raises it, such as a treated arm,
+and those whose outcome lowers it. As in Newcombe's (1998) interval for two shares, each side takes
+Wilson's bound towards more events, and the sides' reaches add in squares.
 """
 
 from typing import NamedTuple
@@ -11,21 +12,23 @@ import numpy as np
 from scipy.special import ndtri
 
 from svengine.arrays import Floats
-from svengine.data.arms import Arms
 from svengine.data.events import Events, usual_value
 from svengine.data.sample import Sample
+from svengine.models.base import Model
 
 FEW_EVENTS = 20  # with fewer, the normal interval of a share or of an arm covers too seldom
 Z95 = float(ndtri(0.975))
+_ROUNDING = 1e-7  # of the largest slope; a row with less is on neither side
 
 
-class _Arm(NamedTuple):
-    """An arm's rows, taken as a usual value and events of one size that depart from it."""
+class _Side(NamedTuple):
+    """The share of equal rows that has the same variance and skewness as a side's weighted sum."""
 
-    rows: float  # effective
-    share: float  # with an event
-    size: float  # of an event, with its sign
-    variance: float  # of the rows' mean
+    rows: float
+    share: float  # with an event, which is a departure from the usual value
+    step: float  # the estimate's change if that share rose by 1
+    variance: float  # of the weighted sum
+    overall: float  # the share with an event among all the rows
 
 
 def wilson(share: float, rows: float, critical: float = Z95) -> tuple[float, float]:
@@ -36,43 +39,74 @@ def wilson(share: float, rows: float, critical: float = Z95) -> tuple[float, flo
 
 
 def further_reach(
-    sample: Sample, events: Events, arms: Arms, std_error: float, is_lift: bool
+    sample: Sample, model: Model, events: Events, std_error: float, is_lift: bool, is_slope: bool
 ) -> Floats:
     """What to add to the squared margin, below the estimate and above it.
 
     Both are 0 unless half of the rows have one value, as for a share or for revenue.
     """
-    further, values = np.zeros(2), events.values
-    exposure = 1.0 if events.exposure is None else events.exposure
-    weights = sample.base * ((arms.codes >= 0) & (exposure > 0))
-    shares, exposed = arms.totals(weights), arms.totals(weights * exposure)
-    if not (shares > 0).all() or (usual := usual_value(values, weights)) is None:
+    further, weights = np.zeros(2), sample.base
+    if events.exposure is not None:
+        weights = weights * (events.exposure > 0)
+    if events.arms:
+        weights = weights * (events.arms.codes >= 0)
+    if not weights.any() or (usual := usual_value(events.values, weights)) is None:
         return further
-    rows = arms.effective_rows(weights, sample.counts)
-    both = [_arm(values, weights, arms.codes == at, rows[at], usual) for at in (0, 1)]
-    slopes = events.scale * np.array([-1.0, 1.0]) * shares / exposed  # by each arm's mean
-    if is_lift:
-        control, treated = arms.totals(weights * values) / exposed
-        slopes *= np.array([treated / control, 1.0]) / control
-    crude = slopes**2 @ [each.variance for each in both]
-    design_effect = max(std_error**2 / (crude or np.inf), 1.0)
-    for at, arm in enumerate(both):
-        n, step = arm.rows / design_effect, slopes[at] * arm.size
+    if (slopes := _slopes(model, events, weights, is_lift)) is None:
+        return further
+    least = _ROUNDING * np.abs(slopes).max()
+    sides = {
+        sign: _side(events.values, weights, slopes * members, sample.counts, usual)
+        for sign in (-1, 1)
+        if (members := sign * slopes > least).any()
+    }
+    design_effect = max(std_error**2 / (sum(each.variance for each in sides.values()) or np.inf), 1)
+    for sign, side in sides.items():
+        n, share = side.rows / design_effect, side.share
         # A lift falls ever more slowly as its control rises, so there the usual margin is enough.
-        if n * arm.share < FEW_EVENTS and not (is_lift and at == 0 and step < 0):
-            own = Z95**2 * arm.share * (1 - arm.share) / n
-            beyond = (wilson(arm.share, n)[1] - arm.share) ** 2 - own
-            further[int(step > 0)] += step**2 * max(beyond, 0.0)
+        if n * share < FEW_EVENTS and not (is_lift and sign < 0 and side.step < 0):
+            beyond = (wilson(share, n)[1] - share) ** 2 - Z95**2 * share * (1 - share) / n
+            if is_slope:  # a few far rows are no arm: as in a test for trend, they share one rate
+                pooled = side.overall * (1 - side.overall) - share * (1 - share)
+                beyond = min(beyond, Z95**2 * pooled / n)
+            further[int(side.step > 0)] += side.step**2 * max(beyond, 0.0)
     return further
 
 
-def _arm(values: Floats, weights: Floats, members: np.ndarray, rows: float, usual: float) -> _Arm:
-    """An event's size comes from both arms, since this one may have seen none."""
-    own = weights * members / (weights @ members)
+def _slopes(model: Model, events: Events, weights: Floats, is_lift: bool) -> Floats | None:
+    """The estimate's slope in each row's outcome, if the model or its arms tell it."""
+    if (known := model.outcome_weights) is not None:
+        return weights * known
+    if (arms := events.arms) is None:
+        return None
+    exposed = arms.totals(weights if events.exposure is None else weights * events.exposure)
+    if not (exposed > 0).all():
+        return None
+    by_arm = np.array([-1.0, 1.0]) / exposed
+    if is_lift:
+        control, treated = arms.totals(weights * events.values) / exposed
+        by_arm *= np.array([treated / control, 1.0]) / control
+    return weights * by_arm[arms.codes]
+
+
+def _side(
+    values: Floats, weights: Floats, slopes: Floats, counts: Floats | None, usual: float
+) -> _Side:
+    """A row counts by the square of its slope, as in the variance.
+
+    So a thin cell without events shows, even beside a large one with many. An event's size comes
+    from all the rows, since this side may have seen none.
+    """
+    each = slopes if counts is None else slopes / counts
+    own = slopes * each
+    squares, cubes = own.sum(), own @ each
+    own /= squares
+    rows = squares / (cubes / squares) ** 2
     amounts = values - (usual if (mostly := usual_value(values, own)) is None else mostly)
-    variance = own @ (amounts - own @ amounts) ** 2 / rows
-    amounts = amounts * (amounts * np.sign(weights @ amounts) > 0)  # but for refunds and the like
+    variance = squares * (own @ (amounts - own @ amounts) ** 2)
+    amounts *= amounts * np.sign(weights @ amounts) > 0  # but for refunds and the like
     if not (total := weights @ amounts):
-        return _Arm(rows, 0.0, 0.0, variance)
+        return _Side(rows, 0.0, 0.0, variance, 0.0)
     size = float(weights @ amounts**2 / total)
-    return _Arm(rows, min(own @ amounts / size, 1.0), size, variance)
+    share, overall = min(own @ amounts / size, 1.0), total / size / weights.sum()
+    return _Side(rows, share, size * rows * cubes / squares, variance, overall)

@@ -171,13 +171,14 @@ class Problem:
 
     @cached_property
     def _further_reach(self) -> Floats:
-        """What an arm with few events adds to the squared margin, below the estimate and above."""
-        events = self.arms and self.events and self.events()
-        if (
-            not (events and self.arms) or self.quantity.shown_as == "ratio"
-        ):  # a log scale needs none
+        """What few events add to the squared margin, below the estimate and above."""
+        is_logged = self.quantity.shown_as == "ratio"  # and so needs none
+        if is_logged or self.model.is_share or not (events := self.events and self.events()):
             return np.zeros(2)
-        return further_reach(self.sample, events, self.arms, self.std_error, self._is_lift)
+        is_slope = self.arms is None
+        return further_reach(
+            self.sample, self.model, events, self.std_error, self._is_lift, is_slope
+        )
 
     @property
     def _is_lift(self) -> bool:

@@ -20,17 +20,14 @@ class Events(NamedTuple):
     arms: Arms | None = None
     exposure: Floats | None = None  # what it is counted per, if not per row
     link: Link = "identity"  # the scale on which the arms' means are compared
-    scale: float = (
-        1.0  # the estimate's change when the treated arm's rises by 1, as a coding sets it
-    )
     pools: bool = True  # whether a pool may weigh the estimate by these rows' counts
 
     def tally(self, sample: Sample) -> dict[str, Any] | None:
         """Ready for JSON, with a list's entries by arm, the control first. None for too few rows.
 
         A size is the effective rows times their mean exposure, and a mean's variance is its entry
-        in "variances" over that size. "freedom" is about how many rows those variances rest on, and
-        "sparse" whether half the rows have one value.
+        in "variances" over that size. "freedom" is about how many rows those variances rest on,
+        "binary" whether each row is 0 or 1, and "sparse" whether half the rows have one value.
         """
         if not self.pools:
             return None
@@ -60,6 +57,7 @@ class Events(NamedTuple):
             "means": _rounded(means),
             "variances": _rounded(sizes * squares / totals**2),
             "freedom": round(float(freedom), 2),
+            "binary": bool(((values == 0) | (values == 1)).all() and (exposed == base).all()),
             "sparse": usual_value(values, base * (exposed > 0)) is not None,
         }
 

@@ -130,11 +130,12 @@ class ATE(Estimand):
         effects, chance, note = self._effects(observations)
         scores = mean_by_row(rows, effects)
         model: Model = LinearModel(scores, sample.base)
+        treated, chance = self.arms(sample).codes.astype(float), mean_by_row(rows, chance)
+        weights = treated / chance - (1 - treated) / (1 - chance)
         if self.population == "treated":
-            treated = self.arms(sample).codes.astype(float)
             model = ratio_model(scores, treated, sample.base, np.ones((1, sample.size)))
-        model.note = note
-        model.propensity = mean_by_row(rows, chance)
+            weights *= chance / (sample.base @ treated)
+        model.note, model.propensity, model.outcome_weights = note, chance, weights
         if not self.covariates and not isinstance(self.propensity, str):
             model.by_hand = partial(self._difference_in_means, sample)
         return model

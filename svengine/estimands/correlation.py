@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from svengine.arrays import Floats
+from svengine.data.events import Events, usual_value
 from svengine.data.sample import Sample
 from svengine.data.tables import require_variation
 from svengine.estimands.base import Estimand
@@ -44,13 +45,30 @@ class Correlation(Estimand):
     def description(self) -> str:
         return f"Correlation of {self.x} and {self.y}"
 
+    def events(self, sample: Sample) -> Events | None:
+        at = self._sparse(sample)
+        return None if at is None else Events(sample.numbers(self.columns[at]), pools=False)
+
     def bind(self, sample: Sample) -> Model:
-        values = np.ones((3, sample.size))
+        values, spreads = np.ones((3, sample.size)), []
         for row, name in zip(values[1:], self.columns, strict=True):
             row[:] = require_variation(sample.numbers(name), f"Column {name!r}")
             row -= sample.base @ row
-            row /= np.sqrt(sample.base @ row**2)
-        return GramModel(Table(values, sample.base), _Pearson(), parameters=2)
+            spreads.append(np.sqrt(sample.base @ row**2))
+            row /= spreads[-1]
+        model = GramModel(Table(values, sample.base), _Pearson(), parameters=2)
+        if (at := self._sparse(sample)) is not None:
+            r = model.at_base.estimate  # an event adds to the spread too, which counts near ±1
+            model.outcome_weights = values[2 - at] * (1 - r**2) / spreads[at]
+        return model
+
+    def _sparse(self, sample: Sample) -> int | None:
+        """Which column serves as the outcome: of those that mostly have one value, the rarer."""
+        shares = {}
+        for at, values in enumerate(map(sample.numbers, self.columns)):
+            if (usual := usual_value(values, sample.base)) is not None:
+                shares[at] = sample.base @ (values == usual)
+        return max(shares, key=shares.__getitem__, default=None)
 
 
 class _Pearson:

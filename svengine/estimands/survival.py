@@ -1,6 +1,7 @@
 """Survival to a time, and the restricted mean survival time, from Kaplan–Meier curves."""
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
 from datetime import timedelta
 from numbers import Real
@@ -75,6 +76,19 @@ class _KaplanMeier(OptionalArms):
         survived = np.minimum(times, horizon) if self.area else ~ended
         return Events(known * survived, self.arms(sample), known)
 
+    @property
+    @abstractmethod
+    def most(self) -> float:
+        """The value for a group without events."""
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """A difference moves as one of two shares does, and is only cut at what is possible."""
+        return (-np.inf, np.inf) if self.arm else (0.0, self.most)
+
+    def possible(self, sample: Sample) -> tuple[float, float]:
+        return -self.most, self.most
+
     def _titled(self, what: str) -> str:
         if self.arm:
             return f"Difference in {what} between the arms of {self.arm}"
@@ -128,8 +142,8 @@ class Survival(_KaplanMeier):
         return "difference in survival probability" if self.arm else "survival probability"
 
     @property
-    def limits(self) -> tuple[float, float]:
-        return (-1.0 if self.arm else 0.0), 1.0
+    def most(self) -> float:
+        return 1.0
 
 
 @dataclass(frozen=True)
@@ -174,8 +188,8 @@ class RMST(_KaplanMeier):
         return f"{'difference in ' if self.arm else ''}restricted mean survival time"
 
     @property
-    def limits(self) -> tuple[float, float]:
-        return (-self.horizon if self.arm else 0.0), self.horizon
+    def most(self) -> float:
+        return self.horizon
 
     def shown_as(self, sample: Sample) -> ShownAs:
         return time_unit(sample, self.time)

@@ -88,6 +88,8 @@ class Model(ABC):
     values: Floats | None = None  # if the estimate is their mean or one of their quantiles
     slow: bool = False  # each evaluation calls the user's code, so searches try fewer starts
     propensity: Floats | None = None  # each row's chance of treatment, if it is held fixed
+    # The estimate's slope in each row's outcome, over the row's base weight, if it is known.
+    outcome_weights: Floats | None = None
     by_hand: "Callable[[], Model] | None" = None  # a reader's way to refit it, if that differs
 
     @abstractmethod

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from svengine.arrays import Floats
 from svengine.data.arms import Arms, Level
 from svengine.data.events import Events
@@ -20,7 +18,6 @@ from svengine.data.formulas.terms import (
     default_term,
     is_level,
     names_control,
-    term_contrast,
 )
 from svengine.data.outcomes import outcome_numbers
 from svengine.data.sample import Sample
@@ -129,7 +126,7 @@ class Regression(Estimand):
                 quantity = replace(quantity, shown_scale=f"{shown} per unit")
             elif quantity.scale == "difference in means" and len({*design.variables} - {()}) > 1:
                 quantity = replace(quantity, shown_scale="adjusted difference in means")
-            events = self._events(design, sample, term, arms, contrast)
+            events = self._events(design, sample, arms, contrast)
             return BoundTerm(model, quantity, arms, "", events, weights_remove)
 
         return bind_term
@@ -137,24 +134,19 @@ class Regression(Estimand):
     def events(self, sample: Sample) -> Events | None:
         design = self.design(sample)
         term = self.term or default_term(design)
-        return self._events(design, sample, term, *comparison(design, term))()
+        return self._events(design, sample, *comparison(design, term))()
 
     def _events(
-        self, design: Design, sample: Sample, term: str, arms: Arms | None, contrast: str
+        self, design: Design, sample: Sample, arms: Arms | None, contrast: str
     ) -> Callable[[], Events | None]:
         """For later, without holding the design, or a copy of an outcome that is a column."""
-        name, event, scale = design.outcome_name, design.event, 1.0
+        name, event = design.outcome_name, design.event
         outcome = None if name in sample.frame else design.outcome
-        if arms and not contrast:  # the two values of the term's one column
-            multiples = term_contrast(design, term)
-            (used,) = np.flatnonzero(multiples)
-            scale = float(multiples[used] / np.ptp(design.columns[used]))
         plain = arms if contrast and all(len(each) < 2 for each in design.variables) else None
 
         def events() -> Events | None:
             values = outcome_numbers(sample, name, event) if outcome is None else outcome
-            found = self.events_of(sample, values, plain)
-            return found and found._replace(scale=scale)
+            return self.events_of(sample, values, plain)
 
         return events
 

@@ -66,7 +66,8 @@ def by_counts(summaries: Mapping[Any, Summary], is_lift: bool) -> dict[Any, Summ
         ratios = ratios + (0.7 * (predicted - ratios)).clip(-_LONGEST_STEP, _LONGEST_STEP)
     errors = np.sqrt(variances)
     if is_lift:  # an error that grew with its own lift would favour the low ones
-        working, errors = np.exp(last) * (1 + residuals) - 1, errors * np.exp(fit.mean)
+        slope = np.exp(fit.mean)
+        working, errors = np.expm1(last) + slope * residuals, slope * errors
 
     profiles = {s: Profile(**each["profile"]) for s, each in studies.items() if "profile" in each}
     typical = min(profiles.values(), key=lambda each: each.error)
@@ -101,10 +102,14 @@ class _Counts:
         seen, expected = (
             (self.sizes * each).sum(axis=0) for each in (self.variances, self._spread(self.means))
         )
+        # A share's variance is less than a count's, by much where events are common.
+        is_share = np.array([each["binary"] and not self.is_logit for each in tallies])
+        lesser = np.maximum(1 - is_share * self.totals / self.sizes.sum(axis=0), _ROUNDING)
+        expected *= lesser
         varies = seen > _ROUNDING * (self.sizes * self.means**2).sum(axis=0)
         own = np.divide(seen, expected, out=np.ones(len(tallies)), where=varies)
         self.freedom = varies * np.array([each["freedom"] for each in tallies])
-        self.dispersion = shared(own, self.freedom, expected * varies)
+        self.dispersion = lesser * shared(own, self.freedom, expected * varies)
 
     def crude(self, chosen: np.ndarray) -> tuple[Floats, Floats]:
         """These studies' log ratios of their arms' means or odds, and the variances of those."""

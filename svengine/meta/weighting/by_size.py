@@ -106,11 +106,11 @@ class BySize:
         rows = varies * np.array([each["freedom"] for each in self.tallies])
         design = shared(own / crude, np.minimum(self.freedom, rows), self.sizes * crude * varies)
         # A level's own variance would tell on the level itself, and so bias the pool again.
-        outcome = shared(outcome, rows * self.is_contrast, self.sizes)
+        common = shared(outcome, rows * self.is_contrast, self.sizes)
         # Arms can differ in their variance, which matters where they differ in size.
-        usual = outcome <= np.median(outcome)
-        arms = (self.sizes * usual) @ (crude * varies) / ((self.sizes * usual) @ outcome)
-        return design * outcome * (arms or 1.0)
+        usual = self.sizes * (common <= np.median(common))
+        arms = usual @ (crude * varies) / (usual @ outcome or np.inf)
+        return design * common * (arms or 1.0)
 
     @property
     def _errors(self) -> np.ndarray:

@@ -197,6 +197,10 @@ class AbsorbedModel(Model):
         return self.frozen.information
 
     @property
+    def outcome_weights(self) -> Floats | None:  # type: ignore[override]
+        return self.frozen.outcome_weights
+
+    @property
     def residuals(self) -> Floats | None:
         return self.frozen.residuals
 

@@ -56,6 +56,11 @@ class InstrumentedModel(GramModel):
     """Its rule's two left factors are the term's first-stage fit and first-stage residual."""
 
     large_sample = True
+    rule: TwoStage
+
+    @property
+    def outcome_weights(self) -> Floats:  # type: ignore[override]
+        return self._solved.left[0, 0] @ self.table.values / self.rule.scale
 
     def denominator(self) -> Model:
         return GramModel(self.table, _FirstStage(self.rule))

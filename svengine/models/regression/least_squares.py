@@ -43,6 +43,10 @@ class LeastSquaresModel(GramModel):
         return self.rule.scale * self.table.values[-1]
 
     @property
+    def outcome_weights(self) -> Floats:  # type: ignore[override]
+        return self.rule.contrast @ self.table.values[:-1]
+
+    @property
     def score_equations(self) -> Equations:
         return _NormalEquations(self.table.values, self.rule)
 

@@ -116,6 +116,11 @@ class RecentredModel(Model):
         return self._main.information
 
     @property
+    def outcome_weights(self) -> Floats | None:  # type: ignore[override]
+        parts = [each for part in self.parts if (each := part.outcome_weights) is not None]
+        return self._row((self.powers @ self.base)[None])[0] @ np.array(parts) if parts else None
+
+    @property
     def residuals(self) -> Floats | None:
         return self._main.residuals
 
