@@ -108,5 +108,5 @@ def _side(
     if not (total := weights @ amounts):
         return _Side(rows, 0.0, 0.0, variance, 0.0)
     size = float(weights @ amounts**2 / total)
-    share, overall = min(own @ amounts / size, 1.0), total / size / weights.sum()
+    share, overall = min(float(own @ amounts) / size, 1.0), total / size / weights.sum()
     return _Side(rows, share, size * rows * cubes / squares, variance, overall)

@@ -246,3 +246,37 @@ def test_clusters_that_all_have_the_same_share_still_give_an_interval():
     rows = pd.DataFrame({"y": [0, 1] * 20, "pair": np.arange(40) // 2})
     result = sv.audit(rows, sv.Mean("y"), [], cluster="pair", threshold=0.1)
     assert 0.2 < result.estimate_low < 0.5 < result.estimate_high < 0.8
+
+
+@pytest.mark.parametrize("formula", ["y ~ arm * other", "y ~ arm | other"])
+def test_a_subgroup_or_a_site_without_events_in_an_arm_is_no_finding(formula):
+    rows = counted(0, 100, 20, 2_000).assign(other=0)
+    beside = counted(5, 500, 5, 500) if "*" in formula else counted(10, 1_000, 0, 0)
+    rows = pd.concat([rows, beside.assign(other=1)], ignore_index=True)
+    low, high = confint_proportions_2indep(0, 100, 20, 2_000, method="newcomb")
+    result = sv.audit(rows, sv.OLS(formula, "arm"), [], curves=False)
+    assert result.verdict == "not_significant"
+    assert result.estimate_high == approx(high, abs=0.1 * (high - low))
+
+
+@pytest.mark.parametrize("columns", [("arm", "y"), ("y", "arm")])
+def test_a_correlation_with_an_arm_without_events_is_no_finding(columns):
+    result = sv.audit(counted(0, 100, 20, 2_000), sv.Correlation(*columns), [], curves=False)
+    assert result.verdict == "not_significant"
+
+
+def test_a_thin_cell_without_events_widens_a_weighted_effect():
+    """The 60 treated rows stand for 2,000, and would see no event about one time in three."""
+    cells = [counted(0, 60, 39, 1_940).assign(x=0), counted(1, 1_000, 1, 1_000).assign(x=1)]
+    low, high = prepare(pd.concat(cells, ignore_index=True), sv.ATE("y", "arm", ["x"])).interval()
+    assert low < 0 < high
+
+
+@pytest.mark.parametrize("estimand", [sv.OLS("y ~ x"), sv.Correlation("x", "y")])
+def test_rare_events_show_no_trend_in_a_skewed_variable_by_chance(estimand):
+    random, significant = np.random.default_rng(0), []
+    for _ in range(100):
+        rows = pd.DataFrame({"x": random.lognormal(0, 1.5, 1_000), "y": np.arange(1_000) < 10})
+        low, high = prepare(rows.astype(float), estimand).interval()
+        significant.append(not low <= 0 <= high)
+    assert np.mean(significant) <= 0.06

@@ -92,3 +92,17 @@ def test_successes_among_trials_stay_a_share():
 def test_without_an_error_a_quantile_of_costs_is_still_not_negative():
     made = forecast(sv.Quantile("cost", 0.999), threshold=-5)
     assert (made.low, made.high, made.p_holds) == (0, np.inf, 1)
+
+
+def test_a_difference_in_survival_near_the_whole_is_forecast_as_one_in_shares():
+    alive = np.arange(40) <= 20
+    rows = pd.DataFrame(
+        {"arm": 1 * (np.arange(40) < 20), "alive": 1 * alive, "time": 1 + 2 * alive}
+    )
+    survival = sv.Survival("time", "died", at=2, arm="arm")
+    made, shares = (
+        sv.audit(rows.assign(died=1 * ~alive), each, [], curves=False).forecast
+        for each in (survival, sv.OLS("alive ~ arm"))
+    )
+    assert made.high == 1
+    assert (made.low, made.p_holds) == pytest.approx((shares.low, shares.p_holds), abs=0.05)
