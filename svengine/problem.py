@@ -175,9 +175,9 @@ class Problem:
         is_logged = self.quantity.shown_as == "ratio"  # and so needs none
         if is_logged or self.model.is_share or not (events := self.events and self.events()):
             return np.zeros(2)
-        is_slope = self.arms is None
+        has_arms = self.arms is not None
         return further_reach(
-            self.sample, self.model, events, self.std_error, self._is_lift, is_slope
+            self.sample, self.model, events, self.std_error, self._is_lift, has_arms
         )
 
     @property

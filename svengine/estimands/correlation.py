@@ -68,7 +68,7 @@ class Correlation(Estimand):
         for at, values in enumerate(map(sample.numbers, self.columns)):
             if (usual := usual_value(values, sample.base)) is not None:
                 shares[at] = sample.base @ (values == usual)
-        return max(shares, key=shares.__getitem__, default=None)
+        return max(shares, key=lambda at: (round(shares[at], 9), self.columns[at]), default=None)
 
 
 class _Pearson:
