@@ -186,7 +186,7 @@ class Problem:
 
     @property
     def _has_no_residual(self) -> bool:
-        return self.std_error <= _NO_RESIDUAL * abs(self.estimate)
+        return self.model.has_no_influence or self.std_error <= _NO_RESIDUAL * abs(self.estimate)
 
     @property
     def _is_leveraged(self) -> bool:

@@ -24,6 +24,7 @@ MAX_INFLATION = 1e6
 _REMOTE_LEVERAGE = 0.01  # with as much, and five times the mean, one row can carry an optimum
 _ROUGHEST = 1e-4  # a Newton decrement after which the Hessian is right to about 1%
 _ROUGH_ERRORS = 0.03  # the same in standard errors, which binds above 100,000 rows
+_ROUNDING = 1e-12
 _BASE_TRACE = 1e-3  # of the weight, left on all rows so that every coefficient stays identified
 
 
@@ -141,6 +142,20 @@ class Model(ABC):
     @cached_property
     def scale(self) -> float:
         """The mean size of the influence, against which changes in the estimate are judged."""
+        return self.even_scale if self.has_no_influence else self._mean_influence
+
+    @property
+    def even_scale(self) -> float:
+        """The influence's size if every row had the average residual; 0 if that is unknown."""
+        return 0.0
+
+    @property
+    def has_no_influence(self) -> bool:
+        """Whether it is only rounding, as for the effect in a subgroup whose rows all agree."""
+        return self._mean_influence <= _ROUNDING * self.even_scale
+
+    @cached_property
+    def _mean_influence(self) -> float:
         return float(self.base @ np.abs(self.at_base.influence))
 
     @property

@@ -197,6 +197,10 @@ class AbsorbedModel(Model):
         return self.frozen.information
 
     @property
+    def even_scale(self) -> float:
+        return self.frozen.even_scale
+
+    @property
     def outcome_weights(self) -> Floats | None:  # type: ignore[override]
         return self.frozen.outcome_weights
 

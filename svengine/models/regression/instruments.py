@@ -59,8 +59,12 @@ class InstrumentedModel(GramModel):
     rule: TwoStage
 
     @property
+    def even_scale(self) -> float:
+        return float(self.rule.scale * np.sqrt(self.rule.variance))
+
+    @property
     def outcome_weights(self) -> Floats:  # type: ignore[override]
-        return self._solved.left[0, 0] @ self.table.values / self.rule.scale
+        return self._solved.left[0, 0] @ self.table.values / (self.rule.scale or 1.0)
 
     def denominator(self) -> Model:
         return GramModel(self.table, _FirstStage(self.rule))

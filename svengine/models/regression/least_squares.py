@@ -43,6 +43,10 @@ class LeastSquaresModel(GramModel):
         return self.rule.scale * self.table.values[-1]
 
     @property
+    def even_scale(self) -> float:
+        return float(self.rule.scale * np.linalg.norm(self.rule.contrast))
+
+    @property
     def outcome_weights(self) -> Floats:  # type: ignore[override]
         return self.rule.contrast @ self.table.values[:-1]
 

@@ -116,6 +116,10 @@ class RecentredModel(Model):
         return self._main.information
 
     @property
+    def even_scale(self) -> float:
+        return self._main.even_scale
+
+    @property
     def outcome_weights(self) -> Floats | None:  # type: ignore[override]
         parts = [each for part in self.parts if (each := part.outcome_weights) is not None]
         return self._row((self.powers @ self.base)[None])[0] @ np.array(parts) if parts else None

@@ -48,7 +48,7 @@ def reach(model: Model, target: float) -> Solution:
         weights = tilt_to_mean(model.base, influence, target - estimate)
         return IMPOSSIBLE if weights is None else Solution.of(weights, model.base)
     found, side = NOT_FOUND, side_of(model, target)
-    if model.scale == 0:
+    if model.has_no_influence:
         return found
     finalists = explore(subsample(model), side, target=side * target)
     if dual := dual_of(model):
