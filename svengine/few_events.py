@@ -61,7 +61,7 @@ def further_reach(
     by_side = {sign: slopes * rows for sign in (-1, 1) if (rows := sign * slopes > least).any()}
     say = weights * _say(by_side.values(), sample.base)
     sides = {sign: _side(values, say, own, sample.counts, usual) for sign, own in by_side.items()}
-    design_effect = max(std_error**2 / (sum(each.variance for each in sides.values()) or np.inf), 1)
+    design_effect = _design_effect(std_error, sum(each.variance for each in sides.values()))
     for sign, side in sides.items():
         n, share = side.rows / design_effect, side.share
         # A lift falls ever more slowly as its control rises, so there the usual margin is enough.
@@ -75,15 +75,19 @@ def further_reach(
     return further
 
 
+def _design_effect(std_error: float, independent: float) -> float:
+    """The estimate's variance over what independent rows would give, and at least 1."""
+    return max(std_error**2 / (independent or np.inf), 1)
+
+
 def _trend_variance(
     sample: Sample, model: Model, values: Floats, weights: Floats, slopes: Floats, std_error: float
 ) -> float:
     """A slope's variance if every row had the same chance of an event, as in a test for trend."""
     copies = 1.0 if sample.counts is None else sample.counts
     independent = np.sum((sample.base * model.at_base.influence) ** 2 / copies)
-    design_effect = max(std_error**2 / (independent or np.inf), 1)
     spread = np.cov(values, aweights=weights, ddof=0)
-    return float(design_effect * spread * np.sum(slopes**2 / copies))
+    return float(_design_effect(std_error, independent) * spread * np.sum(slopes**2 / copies))
 
 
 def _slopes(model: Model, events: Events, weights: Floats, is_lift: bool) -> Floats | None:

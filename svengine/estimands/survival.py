@@ -1,7 +1,6 @@
 """Survival to a time, and the restricted mean survival time, from Kaplan–Meier curves."""
 
 import math
-from abc import abstractmethod
 from dataclasses import dataclass
 from datetime import timedelta
 from numbers import Real
@@ -77,9 +76,9 @@ class _KaplanMeier(OptionalArms):
         return Events(known * survived, self.arms(sample), known)
 
     @property
-    @abstractmethod
     def most(self) -> float:
         """The value for a group without events."""
+        return getattr(self, self.until) if self.area else 1.0
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -141,10 +140,6 @@ class Survival(_KaplanMeier):
     def scale(self) -> str:
         return "difference in survival probability" if self.arm else "survival probability"
 
-    @property
-    def most(self) -> float:
-        return 1.0
-
 
 @dataclass(frozen=True)
 class RMST(_KaplanMeier):
@@ -186,10 +181,6 @@ class RMST(_KaplanMeier):
     @property
     def scale(self) -> str:
         return f"{'difference in ' if self.arm else ''}restricted mean survival time"
-
-    @property
-    def most(self) -> float:
-        return self.horizon
 
     def shown_as(self, sample: Sample) -> ShownAs:
         return time_unit(sample, self.time)
